@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint docs bench
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/tapwell demo demo
+
+test: install
+	$(BIN)/pytest --numprocesses auto
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python scripts/write_reference.py
+
+# dlt has an environment of its own, so that neither tool is slowed by the other's packages.
+.venv-dlt/installed: bench/requirements.txt
+	$(PYTHON) -m venv .venv-dlt
+	.venv-dlt/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+bench: install .venv-dlt/installed
+	$(BIN)/python bench/run.py --dlt-python .venv-dlt/bin/python $(ARGS)

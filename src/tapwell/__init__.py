@@ -1,0 +1,36 @@
+"""Tapwell turns HTTP APIs into tables."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tapwell.core.errors import (
+    DefinitionError,
+    DestinationError,
+    SourceError,
+    SourceUnavailable,
+    TapwellError,
+)
+
+if TYPE_CHECKING:
+    from tapwell.project import Preview, Project
+    from tapwell.runs.receipt import Receipt
+
+__all__ = [
+    "DefinitionError",
+    "DestinationError",
+    "Preview",
+    "Project",
+    "Receipt",
+    "SourceError",
+    "SourceUnavailable",
+    "TapwellError",
+]
+
+# Loaded on first use, so that `tapwell --help` does not wait for the engine's libraries.
+_HOMES = {"Preview": "tapwell.project", "Project": "tapwell.project", "Receipt": "tapwell.runs.receipt"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tapwell' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

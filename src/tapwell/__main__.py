@@ -1,0 +1,3 @@
+from tapwell.cli import main
+
+main()

@@ -1,0 +1,197 @@
+"""The verbs. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import tapwell
+from tapwell.core.errors import DefinitionError, TapwellError
+
+if TYPE_CHECKING:
+    from tapwell import Project
+
+app = typer.Typer(
+    help="Turn HTTP APIs into tables.",
+    epilog="Exit status: 0 done, 1 a run failed, 2 a wrong definition or call, 3 done with rows set aside.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    JSONL = "jsonl"
+    CSV = "csv"
+
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Names = Annotated[list[str] | None, typer.Argument(metavar="[SOURCE[.TABLE]]...", help="Left out: everything.")]
+Vars = Annotated[list[str] | None, typer.Option("--var", metavar="NAME=VALUE", help="Override one of a source's vars.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tapwell {version('tapwell')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Option("-C", metavar="DIR", help="The project's folder.")] = Path(),
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    context.obj = folder
+
+
+@contextmanager
+def _reporting_errors(*, as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except TapwellError as error:
+        from tapwell.cli.reports import show_error
+
+        show_error(error, as_json=as_json)
+        raise typer.Exit(2 if isinstance(error, DefinitionError) else 1) from None
+
+
+@contextmanager
+def _project(context: typer.Context, *, as_json: bool) -> Iterator["Project"]:
+    with _reporting_errors(as_json=as_json):
+        yield tapwell.Project(context.obj)
+
+
+def _parse_vars(pairs: list[str] | None) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs or ()):
+        raise DefinitionError("value-invalid", "A `--var` has no `=`.", "Write it as `--var NAME=VALUE`.")
+    return dict(pair.split("=", 1) for pair in pairs or ())
+
+
+@app.command()
+def demo(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the project is left.")] = Path("tapwell-demo"),
+    serve: Annotated[bool, typer.Option("--serve", help="Keep the sample API running, to sync from it again.")] = False,
+) -> None:
+    """Start a sample API, sync it and show a query's result."""
+    from tapwell.cli.tour import show_demo
+
+    with _reporting_errors(as_json=False):
+        show_demo(context.obj / folder, keep_serving=serve)
+
+
+@app.command()
+def init(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Left out: the current folder.")] = Path(),
+    as_json: AsJson = False,
+) -> None:
+    """Make a project, or add what an existing one lacks."""
+    from tapwell.cli.reports import print_json, tell
+
+    with _reporting_errors(as_json=as_json):
+        root = tapwell.Project.init(context.obj / folder).root
+    tell(f"{root} is a Tapwell project. Describe an API in sources/NAME.yaml, then run `tapwell check`.")
+    if as_json:
+        print_json({"project": str(root)})
+
+
+@app.command()
+def check(
+    context: typer.Context,
+    names: Names = None,
+    offline: Annotated[bool, typer.Option("--offline", help="Only validate: send no request.")] = False,
+    var: Vars = None,
+    as_json: AsJson = False,
+) -> None:
+    """Validate the definitions, then try each table's first page."""
+    from tapwell.cli import reports
+
+    with _project(context, as_json=as_json) as project:
+        if offline:
+            return reports.show_valid(project.tables(*names or (), vars=_parse_vars(var)), as_json=as_json)
+        receipts = project.check(*names or (), vars=_parse_vars(var), watch=reports.tell_messages)
+    reports.show_receipts(receipts, as_json=as_json, describe=reports.describe_check)
+    raise typer.Exit(reports.exit_status(receipts))
+
+
+@app.command()
+def preview(
+    context: typer.Context,
+    table: Annotated[str, typer.Argument(metavar="SOURCE.TABLE", help="The table.")],
+    var: Vars = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a table's first page as it would be stored."""
+    from tapwell.cli import reports
+
+    with _project(context, as_json=as_json) as project:
+        shown = project.preview(table, vars=_parse_vars(var), watch=reports.tell_messages)
+    reports.show_preview(shown, as_json=as_json)
+
+
+@app.command()
+def sync(context: typer.Context, names: Names = None, var: Vars = None, as_json: AsJson = False) -> None:
+    """Read tables from their APIs and store them."""
+    from tapwell.cli import reports
+    from tapwell.cli.progress import live_progress
+
+    with _project(context, as_json=as_json) as project, live_progress() as watch:
+        receipts = project.sync(*names or (), vars=_parse_vars(var), watch=watch, raise_on_failure=False)
+    reports.show_receipts(receipts, as_json=as_json, describe=reports.describe_sync)
+    raise typer.Exit(reports.exit_status(receipts))
+
+
+@app.command()
+def sql(
+    context: typer.Context,
+    query: Annotated[str, typer.Argument(help="DuckDB SQL. It can only read.")],
+    format: Annotated[
+        Format | None, typer.Option(help="Left out: by the ending of the output file, else a table.")
+    ] = None,
+    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write to a file.")] = None,
+    raw_csv: Annotated[
+        bool, typer.Option("--raw-csv", help="Put no ' before text that a spreadsheet would run as a formula.")
+    ] = False,
+    destination: Annotated[str, typer.Option(metavar="NAME", help="Which destination to query.")] = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Query the stored tables."""
+    from tapwell.cli.results import write_result
+
+    with _project(context, as_json=as_json) as project, project.stream(query, destination=destination) as batches:
+        write_result(batches, Format.JSON if as_json else format, output, guard_formulas=not raw_csv)
+
+
+@app.command()
+def runs(
+    context: typer.Context,
+    run_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Show this run in full.")] = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many runs to list.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List the receipts of past runs, the newest first."""
+    from tapwell.cli import reports
+
+    with _project(context, as_json=as_json) as project:
+        if run_id:
+            reports.show_run(project.run(run_id), as_json=as_json)
+        else:
+            reports.show_runs(project.runs(limit), as_json=as_json)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    app(prog_name="tapwell")

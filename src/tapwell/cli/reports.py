@@ -1,0 +1,134 @@
+"""Receipts, previews and errors in words. Data goes to stdout, and messages to stderr."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from tapwell.cli.results import cells_of, write_json
+from tapwell.cli.text import counted, grid, printable
+from tapwell.core.errors import TapwellError
+from tapwell.runs.preview import Preview
+from tapwell.runs.receipt import Failure, Receipt
+
+_SAMPLE_ROWS = 3
+_SAMPLE_LETTERS = 28
+
+
+def tell(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def tell_messages(receipt: Receipt, message: str | None) -> None:
+    if message:
+        tell(f"{receipt.table}: {message}")
+
+
+def print_json(value: Any) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def _failure_lines(error: TapwellError | Failure) -> list[str]:
+    return [f"{error.cause} [{error.code}]", error.mend]
+
+
+def show_error(error: TapwellError, *, as_json: bool) -> None:
+    cause, mend = _failure_lines(error)
+    tell(f"Error: {cause}")
+    tell(f"  {mend}")
+    if as_json:
+        print_json({"error": Failure(error.code, error.cause, error.mend)})
+
+
+def exit_status(receipts: list[Receipt]) -> int:
+    statuses = {receipt.status for receipt in receipts}
+    return 1 if "failed" in statuses else 3 if "partial" in statuses else 0
+
+
+def describe_sync(receipt: Receipt) -> list[str]:
+    effort = counted(receipt.requests, "request")
+    effort += f", {counted(receipt.retries, 'retry', 'retries')}" if receipt.retries else ""
+    effort += f", {receipt.seconds:.1f} s"
+    if receipt.error:
+        return [f"{receipt.table}: failed ({effort}). The table is as it was.", *_failure_lines(receipt.error)]
+    lines = [f"{receipt.table}: {receipt.status}, {counted(receipt.rows, 'row')} ({effort})"]
+    total = f"; {'met' if receipt.total_met else 'short of'} the API's total of {receipt.total or 0:,}"
+    if receipt.stopped_because:
+        lines.append(f"Paging ended: {receipt.stopped_because}{'' if receipt.total is None else total}")
+    if receipt.resumed_rows:
+        lines.append(f"Resumed: {counted(receipt.resumed_rows, 'row')} came from an earlier run")
+    if receipt.rejected:
+        query = f"select reason, raw from _tapwell.rejected where run_id = '{receipt.id}'"
+        lines.append(f'Set aside: {counted(receipt.rejected, "row")}. See `tapwell sql "{query}"`')
+    if receipt.duplicates:
+        lines.append(f"Duplicates: {counted(receipt.duplicates, 'row')} gave way to a later one with the same key")
+    lines += [f"Repaired: {count:,} x {repair}" for repair, count in receipt.repaired.items()]
+    return lines + [f"Schema: {change}" for change in receipt.schema_changes]
+
+
+def describe_check(receipt: Receipt) -> list[str]:
+    if receipt.error:
+        return [f"{receipt.table}: failed", *_failure_lines(receipt.error)]
+    aside = f", and {receipt.rejected:,} that would be set aside (see `tapwell preview`)" if receipt.rejected else ""
+    return [f"{receipt.table}: ok, {counted(receipt.rows, 'row')} on the first page{aside}"]
+
+
+def show_receipts(receipts: list[Receipt], *, as_json: bool, describe: Callable[[Receipt], list[str]]) -> None:
+    if as_json:
+        print_json(receipts)
+    for receipt in receipts:
+        if receipt.error or not as_json:
+            text = "\n  ".join(map(printable, describe(receipt)))
+            print(text, file=sys.stderr if receipt.error else sys.stdout, flush=True)
+
+
+def show_valid(tables: list[str], *, as_json: bool) -> None:
+    if as_json:
+        print_json([{"table": table, "status": "valid"} for table in tables])
+    else:
+        print("".join(f"{table}: valid\n" for table in tables), end="")
+
+
+def show_run(receipt: Receipt, *, as_json: bool) -> None:
+    if as_json:
+        return print_json(receipt)
+    print(f"Run {receipt.id}, started {receipt.started_at:%Y-%m-%d %H:%M:%S} UTC")
+    return print("\n  ".join(map(printable, describe_sync(receipt))))
+
+
+def show_runs(receipts: list[Receipt], *, as_json: bool) -> None:
+    if as_json:
+        return print_json(receipts)
+    if not receipts:
+        return tell("There are no runs yet.")
+    header = ["id", "started (UTC)", "table", "status", "rows", "rejected", "requests", "seconds", "error"]
+    rows = [
+        [
+            *(run.id, f"{run.started_at:%Y-%m-%d %H:%M:%S}", run.table, run.status),
+            *(f"{run.rows:,}", f"{run.rejected:,}", f"{run.requests:,}", f"{run.seconds:.1f}"),
+            run.error.code if run.error else "",
+        ]
+        for run in receipts
+    ]
+    return print(grid(header, rows, right_aligned=range(4, 8)), end="")
+
+
+def show_preview(preview: Preview, *, as_json: bool) -> None:
+    """Each column is a line, with its type and first values: a record is mostly too wide to lie across a screen."""
+    if as_json:
+        write_json(preview.rows.to_reader(), sys.stdout, as_lines=False)
+    else:
+        samples = preview.rows.slice(0, _SAMPLE_ROWS)
+        lines = [
+            [name, type_, *(_shortened(cell) for cell in cells_of(samples[name]))]
+            for name, type_ in preview.types.items()
+        ]
+        print(grid(["column", "type", *(f"row {number + 1}" for number in range(len(samples)))], lines), end="")
+    tell(f"{counted(len(preview.rows), 'row')} on the first page. Nothing was stored.")
+    for rejection in preview.rejected:
+        tell(f"Would be set aside: {rejection.reason} {_shortened(rejection.raw, 200)}")
+
+
+def _shortened(text: str, letters: int = _SAMPLE_LETTERS) -> str:
+    return text if len(text) <= letters else f"{text[: letters - 3]}..."

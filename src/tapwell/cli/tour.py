@@ -1,0 +1,36 @@
+"""What `tapwell demo` shows."""
+
+import shlex
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from tapwell.cli import reports
+from tapwell.cli.progress import live_progress
+from tapwell.cli.results import write_table
+from tapwell.demo import QUERY, demo_project
+
+
+def show_demo(folder: Path, *, keep_serving: bool) -> None:
+    with demo_project(folder) as (project, url):
+        reports.tell(f"Syncing a sample shop's API at {url}, as {folder / 'sources' / 'shop.yaml'} describes it.")
+        with live_progress() as watch:
+            receipts = project.sync("shop", watch=watch)
+        reports.show_receipts(receipts, as_json=False, describe=reports.describe_sync)
+        print(f"\n{QUERY}\n")
+        write_table(project.sql(QUERY).to_reader(), sys.stdout, most_rows=None)
+        print(flush=True)
+        # As it was typed, since a clone's `.venv/bin/tapwell` is not on the PATH.
+        program = sys.argv[0] if Path(sys.argv[0]).stem == "tapwell" else "tapwell"
+        program, place = shlex.quote(program), shlex.quote(str(folder))
+        reports.tell("The project is yours to play with:")
+        reports.tell(f'  {program} -C {place} sql "select * from shop.orders limit 5"')
+        reports.tell(f"  {program} -C {place} runs")
+        if not keep_serving:
+            reports.tell(f"The sample API has stopped. To sync from it again: {program} demo {place} --serve")
+            return
+        reports.tell(f"  {program} -C {place} sync")
+        reports.tell("The sample API runs until Ctrl-C.")
+        with suppress(KeyboardInterrupt):
+            threading.Event().wait()

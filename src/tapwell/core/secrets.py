@@ -1,0 +1,99 @@
+"""Secrets: a type that does not print, where they come from, and the mask that keeps them out of messages."""
+
+import base64
+import hashlib
+import html
+import json
+import os
+import re
+from urllib.parse import quote, quote_plus
+
+from tapwell.core.errors import DefinitionError, TapwellError
+
+# Masking anything shorter would garble messages and, by the gaps, give the secret away.
+SHORTEST_MASKED = 3
+
+
+class Secret:
+    def __init__(self, value: str) -> None:
+        self._value = value
+
+    def reveal(self) -> str:
+        return self._value
+
+    def __repr__(self) -> str:
+        return "***"
+
+
+class Mask:
+    """Knows every secret that was read, in the forms that requests and error bodies give them."""
+
+    def __init__(self) -> None:
+        self._forms: dict[str, None] = {}
+        self._pattern: re.Pattern[str] | None = None
+
+    def add(self, value: str) -> Secret:
+        if len(value) >= SHORTEST_MASKED and value not in self._forms:
+            self._forms = self._forms | dict.fromkeys(_forms_of(value))
+            self._pattern = None
+        return Secret(value)
+
+    def _finder(self) -> re.Pattern[str]:
+        if self._pattern is None:
+            self._pattern = re.compile("|".join(map(re.escape, sorted(self._forms, key=len, reverse=True))) or "(?!)")
+        return self._pattern
+
+    def hide(self, text: str) -> str:
+        return self._finder().sub("***", text)
+
+    def finds(self, text: str) -> bool:
+        return self._finder().search(text) is not None
+
+    def fold(self, text: str) -> str:
+        """Text that can be saved: each secret gives way to a mark that only its holder can `unfold`."""
+        return self._finder().sub(lambda match: _mark(match[0]), text)
+
+    def unfold(self, text: str) -> str:
+        """Raises KeyError if a folded secret is no longer known."""
+        return re.sub(r"\0secret:\w+\0", lambda match: {_mark(form): form for form in self._forms}[match[0]], text)
+
+    def hide_in(self, error: TapwellError) -> TapwellError:
+        error.reword(self.hide(error.cause), self.hide(error.mend))
+        # A driver's own exception quotes the URL, and tracebacks print it.
+        error.__cause__, error.__context__ = None, None
+        return error
+
+
+def _mark(form: str) -> str:
+    return f"\0secret:{hashlib.sha256(form.encode(errors='surrogateescape')).hexdigest()[:8]}\0"
+
+
+def _forms_of(value: str) -> list[str]:
+    data = value.encode(errors="surrogateescape")
+    quoted = [quote(data, safe=""), quote(data), quote_plus(data), quote(data, safe="/?:@!$'()*,")]
+    escaped = [json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]]
+    return [
+        value,
+        *quoted,
+        *(re.sub("%..", lambda match: match[0].lower(), form) for form in quoted),
+        *(quote(form, safe="") for form in quoted),
+        *escaped,
+        *(form.replace("/", "\\/") for form in escaped),
+        repr(value)[1:-1],
+        html.escape(value),
+        base64.b64encode(data).decode().rstrip("="),
+        base64.urlsafe_b64encode(data).decode().rstrip("="),
+    ]
+
+
+class Secrets:
+    """Reads `secret.NAME`, and tells the mask."""
+
+    def __init__(self) -> None:
+        self.mask = Mask()
+
+    def read(self, name: str) -> Secret:
+        variable = "TAPWELL_SECRET_" + re.sub(r"\W", "_", name).upper()
+        if value := os.environ.get(variable):
+            return self.mask.add(value)
+        raise DefinitionError("secret-missing", f"The secret `{name}` has no value.", f"Set the variable {variable}.")

@@ -1,0 +1,182 @@
+"""DuckDB as a destination, and as scratch space."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from tapwell.core.errors import DefinitionError, DestinationError
+from tapwell.core.locks import lease
+from tapwell.destinations.adapter import TableName, quote
+from tapwell.records.columns import JSON_MARK, Column, ColumnType
+
+# A fixed name, because a schema that is named like the file would be ambiguous.
+_CATALOG = "tapwell_destination"
+_NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+# Loads spill to disk past this. Each thread holds a row group, so both are bounded too.
+_LOAD_MEMORY = "256MB"
+_LOAD_THREADS = 4
+_ROW_GROUP_ROWS = 32768
+OUTSIDE_LOCK_WAIT_SECONDS = 60
+
+_SPELLINGS = {
+    "unknown": "VARCHAR",
+    "text": "VARCHAR",
+    "boolean": "BOOLEAN",
+    "integer": "BIGINT",
+    "float": "DOUBLE",
+    "date": "DATE",
+    "local_time": "TIMESTAMP",
+    "instant": "TIMESTAMPTZ",
+    "json": "JSON",
+}
+# A stored value as text, in the spelling that a staged one gets.
+_AS_TEXT = {
+    "float": "CASE WHEN {0} = trunc({0}) AND abs({0}) <= 2 ** 53 THEN {0}::BIGINT::VARCHAR ELSE {0}::VARCHAR END",
+    "decimal": r"regexp_replace({0}::VARCHAR, '\.0+$|(\.\d*[1-9])0+$', '\1')",
+    "local_time": "replace({0}::VARCHAR, ' ', 'T')",
+    "instant": "replace(timezone('UTC', {0})::VARCHAR, ' ', 'T') || 'Z'",
+}
+
+
+def _literal(text: object) -> str:
+    return "'{}'".format(str(text).replace("'", "''"))
+
+
+def _first_lines(error: Exception) -> str:
+    return str(error).split("\n\nLINE")[0].split("\nStack Trace")[0].strip().replace("\n", " ").rstrip(".")
+
+
+@contextmanager
+def scratch(*, is_bounded: bool = True) -> Iterator[duckdb.DuckDBPyConnection]:
+    with tempfile.TemporaryDirectory(prefix="tapwell-") as spill:
+        config = _NO_DOWNLOADS | {"temp_directory": spill}
+        with duckdb.connect(config=config | ({"memory_limit": _LOAD_MEMORY} if is_bounded else {})) as connection:
+            if is_bounded:
+                connection.execute(f"SET threads = least(current_setting('threads'), {_LOAD_THREADS})")
+            yield connection
+
+
+@dataclass(frozen=True)
+class DuckDestination:
+    path: Path
+    timezone: str
+
+    @property
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    @contextmanager
+    def session(self, *, writing: bool, on_wait: Callable[[], None] = lambda: None) -> Iterator["DuckSession"]:
+        """With no file yet, a reading session sees an empty database."""
+        try:
+            if not writing and not self.exists:
+                with scratch(is_bounded=False) as connection:
+                    yield DuckSession(connection, self.timezone)
+                return
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            lock = self.path.with_name(f".{self.path.name}.lock")
+            with lease(lock, writing=writing, on_wait=on_wait), scratch(is_bounded=writing) as connection:
+                self._attach(connection, writing=writing, on_wait=on_wait)
+                if writing:
+                    connection.begin()
+                yield DuckSession(connection, self.timezone)
+                if writing:
+                    connection.commit()
+        except (duckdb.Error, OSError) as error:
+            raise DestinationError(
+                "destination-failed",
+                f"{self.path.name} could not be {'written' if writing else 'read'}: {_first_lines(error)}.",
+                "Mend that and run again. The tables are as they were.",
+            ) from error
+
+    def _attach(self, connection: duckdb.DuckDBPyConnection, *, writing: bool, on_wait: Callable[[], None]) -> None:
+        options = f"ROW_GROUP_SIZE {_ROW_GROUP_ROWS}" if writing else "READ_ONLY"
+        give_up_at = time.monotonic() + OUTSIDE_LOCK_WAIT_SECONDS
+        while True:
+            try:
+                connection.execute(f"ATTACH {_literal(self.path)} AS {_CATALOG} (TYPE duckdb, {options})")
+                connection.execute(f"USE {_CATALOG}; DETACH memory")
+                return
+            except duckdb.IOException as error:
+                # Our own processes wait for the lease, so this is another program.
+                if not any(words in str(error) for words in ("Could not set lock", "already open in")):
+                    raise
+                if time.monotonic() > give_up_at:
+                    cause = f"Another program holds {self.path.name}: {_first_lines(error)}."
+                    raise DestinationError("destination-busy", cause, "Close it, and run again.") from error
+            on_wait()
+            time.sleep(0.2)
+
+
+@dataclass(frozen=True)
+class DuckSession:
+    connection: duckdb.DuckDBPyConnection
+    timezone: str
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        return self.connection.execute(sql, parameters).fetchall()
+
+    def query(self, sql: str) -> pa.RecordBatchReader:
+        try:
+            self.connection.execute(f"SET TimeZone = {_literal(self.timezone)}")
+            result = self.connection.sql(sql)
+            if result is None:
+                raise duckdb.InvalidInputException("It gives no result")
+            is_json = [str(type_) == "JSON" for type_ in result.types]
+            reader: pa.RecordBatchReader = result.to_arrow_reader(_ROW_GROUP_ROWS)
+        except duckdb.Error as error:
+            raise _query_error(error) from error
+        fields = zip(reader.schema, is_json, strict=True)
+        schema = pa.schema([field.with_metadata(JSON_MARK) if marked else field for field, marked in fields])
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            try:
+                for batch in reader:
+                    yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+            except (duckdb.Error, OSError) as error:
+                raise _query_error(error) from error
+
+        return pa.RecordBatchReader.from_batches(schema, batches())
+
+    def column_names(self, table: TableName) -> list[str] | None:
+        found = self.execute(
+            "SELECT column_name FROM duckdb_columns() WHERE database_name = current_database()"
+            " AND lower(schema_name || '.' || table_name) = lower(?) ORDER BY column_index",
+            [str(table)],
+        )
+        return [name for (name,) in found] or None
+
+    def spell(self, type_: ColumnType) -> str:
+        return _SPELLINGS.get(type_.name) or str(type_).upper()
+
+    def widen(self, table: TableName, column: Column, to: ColumnType, *, keep_values: bool) -> None:
+        name = quote(column.name)
+        # By way of text, since a double cast straight to a decimal shows its binary digits.
+        text = _AS_TEXT.get(column.type.name, "{0}::VARCHAR").format(name) if keep_values else "NULL"
+        self.execute(f"ALTER TABLE {table.sql} ALTER {name} TYPE {self.spell(to)} USING ({text})::{self.spell(to)}")
+
+    def insert(self, table: TableName, rows: pa.RecordBatchReader) -> None:
+        self._with_incoming(rows, f"INSERT INTO {table.sql} BY NAME SELECT * FROM incoming")
+
+    def delete_matching(self, table: TableName, keys: pa.RecordBatchReader) -> None:
+        same = " AND ".join(f"stored.{name} = incoming.{name}" for name in map(quote, keys.schema.names))
+        self._with_incoming(keys, f"DELETE FROM {table.sql} stored WHERE EXISTS (FROM incoming WHERE {same})")
+
+    def _with_incoming(self, rows: pa.RecordBatchReader, sql: str) -> None:
+        self.connection.register("incoming", rows)
+        self.execute(sql)
+        self.connection.unregister("incoming")
+
+
+def _query_error(error: Exception) -> DefinitionError:
+    mend = "Correct it. `SHOW ALL TABLES` lists what has been synced."
+    if "read-only" in str(error):
+        mend = "Queries only read. To change the database, open it with DuckDB itself."
+    return DefinitionError("query-failed", f"The query failed: {_first_lines(error)}.", mend)

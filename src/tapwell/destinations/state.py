@@ -1,0 +1,54 @@
+"""A table's state lives in its destination, and is committed with its rows."""
+
+import msgspec
+
+from tapwell.core.errors import DestinationError
+from tapwell.destinations.adapter import Session, TableName
+from tapwell.records.columns import Column, ColumnType
+from tapwell.records.shape import Field, new_shape
+
+STATE_VERSION = 1
+STATES = TableName("_tapwell", "tables")
+REJECTED = TableName("_tapwell", "rejected")
+
+
+class TableState(msgspec.Struct, frozen=True):
+    version: int = STATE_VERSION
+    # The id of the run that committed last. A commit compares and swaps it, so a stale process cannot overwrite.
+    generation: str | None = None
+    shape: Field = msgspec.field(default_factory=new_shape)
+    columns: list[Column] = msgspec.field(default_factory=list)
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def read_state(session: Session, table: TableName) -> TableState:
+    rows = []
+    if session.column_names(STATES) is not None:
+        rows = session.execute(f"SELECT state FROM {STATES.sql} WHERE table_name = ?", [table.identity])
+    has_table = session.column_names(table) is not None
+    if not rows:
+        if has_table:
+            cause = f"The destination already has a table or view {table}, which Tapwell did not make."
+            raise DestinationError("table-taken", cause, "Rename one of the two, or drop the old one.")
+        return TableState()
+    if (version := msgspec.json.decode(rows[0][0], type=_Versioned).version) > STATE_VERSION:
+        cause = f"{table} was stored by a newer Tapwell (format {version}; this one reads up to {STATE_VERSION})."
+        raise DestinationError("format-too-new", cause, "Upgrade Tapwell.")
+    state = msgspec.json.decode(rows[0][0], type=TableState)
+    # Dropping a table is how a user starts it afresh.
+    return state if has_table else TableState(generation=f"{state.generation} dropped")
+
+
+def write_state(session: Session, table: TableName, state: TableState) -> None:
+    text, instant = session.spell(ColumnType("text")), session.spell(ColumnType("instant"))
+    session.execute(
+        f"CREATE SCHEMA IF NOT EXISTS {STATES.schema};"
+        f"CREATE TABLE IF NOT EXISTS {STATES.sql} (table_name {text}, state {text});"
+        f"CREATE TABLE IF NOT EXISTS {REJECTED.sql} "
+        f"(table_name {text}, run_id {text}, rejected_at {instant}, reason {text}, raw {text})"
+    )
+    session.execute(f"DELETE FROM {STATES.sql} WHERE table_name = ?", [table.identity])
+    session.execute(f"INSERT INTO {STATES.sql} VALUES (?, ?)", [table.identity, msgspec.json.encode(state).decode()])

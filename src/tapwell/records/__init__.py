@@ -1,0 +1,1 @@
+"""Bytes to typed Arrow batches, with no value changed."""

@@ -1,0 +1,173 @@
+"""The bulk path: a strict decode against the known shape, in Arrow, with the GIL released.
+
+It gives up on anything that the careful path might read differently, and hands that path the fields that Arrow
+cannot read exactly: arrays, long numbers and mixed kinds.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+from msgspec import UNSET, Raw
+
+from tapwell.records.careful import NULL
+from tapwell.records.kinds import LARGEST_EXACT_DOUBLE, STRINGS, Kind, kind_of_strings
+from tapwell.records.shape import Field, Keys
+
+# A fraction of 18 significant digits or more, or an exponent near a double's limits. Ordinary doubles do not match.
+_LONG_FRACTION = (
+    r":\s*-?(?:"
+    + "|".join(rf"[1-9]\d{{{whole - 1}}}\.\d{{{18 - whole}}}" for whole in range(1, 18))
+    + r"|[1-9]\d{17,}[.eE]|0\.0*[1-9]\d{17}|0\.0{200}|[\d.]+[eE][-+]?\d{3})"
+)
+
+
+class _Unfit(Exception):
+    pass
+
+
+@dataclass
+class BulkReading:
+    columns: dict[Keys, pa.Array] = field(default_factory=dict)
+    kinds: dict[Keys, Kind] = field(default_factory=dict)
+    tokens: dict[Keys, list[bytes]] = field(default_factory=dict)
+
+
+class BulkReader:
+    """Made from a shape that it never changes, so threads can share it."""
+
+    def __init__(self, shape: Field) -> None:
+        self.shape = shape.copy()
+        self._plain = _Layout(self.shape, floats_as_tokens=False)
+        self._exact: _Layout | None = None
+        self._has_floats = any(Kind.FLOAT in field.kinds for _, field in self.shape.walk())
+
+    def read(self, rows: Sequence[Raw], lines: bytes) -> BulkReading | None:
+        """`lines` holds the rows, one after another, as valid UTF-8."""
+        layout = self._plain
+        if self._has_floats and pc.match_substring_regex(pa.scalar(lines), _LONG_FRACTION).as_py():
+            layout = self._exact = self._exact or _Layout(self.shape, floats_as_tokens=True)
+        try:
+            return layout.read(rows, lines)
+        except (_Unfit, pa.ArrowInvalid, pa.ArrowNotImplementedError, msgspec.DecodeError):
+            return None
+
+
+class _Layout:
+    """Which fields Arrow reads, and which are cut out as tokens."""
+
+    def __init__(self, shape: Field, *, floats_as_tokens: bool) -> None:
+        self._shape = shape
+        self._floats_as_tokens = floats_as_tokens
+        self._cut: list[Keys] = []
+        root = self._arrow_type((), shape)
+        self._options = None
+        self._cutter = None
+        if root is not None and shape.members:
+            try:
+                # With tokens to cut, the Struct is what refuses an unknown field.
+                self._cutter = msgspec.json.Decoder(list[self._struct((), shape)]) if self._cut else None  # type: ignore[misc]
+            except ValueError:  # msgspec takes no key with a quote, a backslash or a control character.
+                return
+            self._options = pa.json.ParseOptions(
+                explicit_schema=pa.schema(root), unexpected_field_behavior="ignore" if self._cut else "error"
+            )
+
+    def _arrow_type(self, keys: Keys, field: Field) -> pa.DataType | None:
+        kinds = field.kinds
+        if field.flattened:
+            if not (kinds or field.sealed or field.hollow):
+                types = {key: self._arrow_type((*keys, key), member) for key, member in field.members.items()}
+                return pa.struct({key: type_ for key, type_ in types.items() if type_ is not None})
+        elif not kinds:
+            return pa.null()
+        elif kinds <= STRINGS:
+            return pa.string()
+        elif kinds == {Kind.BOOLEAN}:
+            return pa.bool_()
+        elif kinds <= {Kind.INTEGER, Kind.WIDE_INTEGER}:
+            return pa.int64()
+        elif kinds <= {Kind.INTEGER, Kind.FLOAT} and not self._floats_as_tokens:
+            return pa.float64()
+        self._cut.append(keys)
+        return None
+
+    def _holds_cut(self, keys: Keys) -> bool:
+        return any(cut[: len(keys)] == keys != cut for cut in self._cut)
+
+    def _struct(self, keys: Keys, field: Field) -> Any:
+        names = {f"f{index}": key for index, key in enumerate(field.members)}
+        types = {
+            name: self._struct((*keys, key), member) | None if member.members and (*keys, key) not in self._cut else Raw
+            for name, (key, member) in zip(names, field.members.items(), strict=True)
+        }
+        fields = [(name, type_, UNSET) for name, type_ in types.items()]
+        return msgspec.defstruct("Record", fields, rename=names, forbid_unknown_fields=True, gc=False)
+
+    def read(self, rows: Sequence[Raw], lines: bytes) -> BulkReading:
+        if self._options is None:
+            raise _Unfit
+        reading = BulkReading()
+        if self._cutter:
+            text = compact(rows)
+            records = self._cutter.decode(text)
+            if len(msgspec.json.encode(records)) != len(text):  # A key is repeated.
+                raise _Unfit
+            self._cut_tokens((), self._shape, records, reading)
+        whole = pa.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
+        table = pa.json.read_json(pa.BufferReader(lines), whole, self._options)
+        if table.num_rows != len(rows):
+            raise _Unfit
+        for key, column in zip(table.column_names, table.columns, strict=True):
+            self._take((key,), column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(), reading)
+        return reading
+
+    def _cut_tokens(self, keys: Keys, field: Field, records: list[Any], reading: BulkReading) -> None:
+        for index, (key, member) in enumerate(field.members.items()):
+            inner, name = (*keys, key), f"f{index}"
+            if inner in self._cut:
+                values = (getattr(record, name, UNSET) for record in records)
+                reading.tokens[inner] = [NULL if value is UNSET else bytes(value) for value in values]
+            elif self._holds_cut(inner):
+                self._cut_tokens(inner, member, [getattr(record, name, None) for record in records], reading)
+
+    def _take(self, keys: Keys, array: pa.Array, reading: BulkReading) -> None:
+        if array.null_count == len(array):
+            return
+        if pa.types.is_struct(array.type):
+            members = array.flatten()
+            self._refuse_hollow(keys, array, members, reading)
+            for member_field, member in zip(array.type, members, strict=True):
+                self._take((*keys, member_field.name), member, reading)
+            return
+        reading.columns[keys] = array
+        if pa.types.is_string(array.type) and Kind.TEXT not in self._shape.at(keys).kinds:
+            reading.kinds[keys] = kind_of_strings(array)
+        elif pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
+            reach = max(abs(extreme) for extreme in pc.min_max(array).as_py().values())
+            if pa.types.is_integer(array.type):
+                reading.kinds[keys] = Kind.WIDE_INTEGER if reach > LARGEST_EXACT_DOUBLE else Kind.INTEGER
+            elif reach >= LARGEST_EXACT_DOUBLE:  # It may have been an integer, now rounded.
+                raise _Unfit
+
+    def _refuse_hollow(self, keys: Keys, objects: pa.Array, members: list[pa.Array], reading: BulkReading) -> None:
+        """An object with no value in it may be `{}`, which has a column of its own."""
+        if any(member.null_count == objects.null_count for member in members):
+            return
+        filled = objects.is_null()
+        for member in members:
+            filled = pc.or_(filled, member.is_valid())
+        for inner, tokens in reading.tokens.items():
+            if inner[:-1] == keys:
+                filled = pc.or_(filled, pa.array([token != NULL for token in tokens]))
+        if filled.false_count:
+            raise _Unfit
+
+
+def compact(rows: Sequence[Raw]) -> bytes:
+    """The rows as one array with no white space. Numbers and strings keep their spelling."""
+    return msgspec.json.format(b"[%s]" % b",".join(rows), indent=-1)

@@ -1,0 +1,108 @@
+"""A JSON text that stays bytes: only the objects and arrays that a place passes through are opened."""
+
+import re
+from collections import Counter
+from decimal import Decimal
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from tapwell.core.errors import SourceError
+from tapwell.core.places import MISSING, Path
+
+MAX_NESTING = 200
+
+_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_items = msgspec.json.Decoder(list[Raw]).decode
+_exact = msgspec.json.Decoder(float_hook=Decimal).decode
+
+STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_STRING_OR_NON_NUMBER = re.compile(STRING + rb"|-?(?:NaN|Infinity)", re.DOTALL)
+_IN_STRING = re.compile(
+    rb"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(?P<lone>\\u[dD][89a-fA-F]\w\w)|\\.|(?P<control>[\x00-\x1f])", re.DOTALL
+)
+
+
+class NotJson(ValueError):
+    pass
+
+
+def too_deep() -> SourceError:
+    return SourceError(
+        "response-too-deep",
+        f"The response nests deeper than the limit of {MAX_NESTING} levels.",
+        "Ask the API for fewer fields, or for a flatter view.",
+    )
+
+
+def check_nesting(text: bytes, levels_above: int) -> None:
+    room = MAX_NESTING - levels_above
+    if len(text) > 2 * room and text.count(b"[") + text.count(b"{") > room:
+        brackets = re.sub(STRING + rb'|[^\[\]{}"]+', b"", text)
+        if max(accumulate(1 if bracket in b"[{" else -1 for bracket in brackets), default=0) > room:
+            raise too_deep()
+
+
+def to_python(raw: Raw | bytes | str) -> Any:
+    """Fractions become Decimal, so that none is rounded."""
+    return _exact(raw)
+
+
+def first_byte(raw: Raw) -> bytes:
+    return bytes(memoryview(raw)[:1])
+
+
+class Document:
+    def __init__(self, text: bytes) -> None:
+        self.repairs: Counter[str] = Counter()
+        self._opened: dict[int, Any] = {}
+        try:
+            self._read(text)
+        except NotJson:
+            self._read(_STRING_OR_NON_NUMBER.sub(self._repair, text))
+
+    def _read(self, text: bytes) -> None:
+        self._opened.clear()
+        self.root = Raw(text.strip())
+        try:
+            if not isinstance(self.open(self.root), dict | list):
+                msgspec.json.decode(text, type=Raw)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise NotJson(str(error)) from error
+        except RecursionError as error:
+            raise too_deep() from error
+
+    def _repair(self, token: re.Match[bytes]) -> bytes:
+        if token[0].startswith(b'"'):
+            return _IN_STRING.sub(self._repair_in_string, token[0])
+        self.repairs["NaN or Infinity stored as null"] += 1
+        return b"null"
+
+    def _repair_in_string(self, match: re.Match[bytes]) -> bytes:
+        if match["lone"]:
+            self.repairs["lone surrogate stored as U+FFFD"] += 1
+            return rb"\ufffd"
+        return rb"\u%04x" % ord(match["control"]) if match["control"] else match[0]
+
+    def open(self, raw: Raw) -> Any:
+        """The members of an object, the items of an array, None for null, or the value itself."""
+        if id(raw) not in self._opened:
+            start = first_byte(raw)
+            if start not in (b"{", b"["):
+                return None if start == b"n" else raw
+            self._opened[id(raw)] = _members(raw) if start == b"{" else _items(raw)
+        return self._opened[id(raw)]
+
+    def value(self, path: Path, start: Raw | None = None) -> Any:
+        """The Python value at a path, or MISSING."""
+        found = path.find(self.root if start is None else start, self.open)
+        return found if found is MISSING else to_python(found)
+
+    def check_envelope_nesting(self) -> None:
+        """Records are checked when they are shaped; this covers what stands beside them."""
+        members = self.open(self.root)
+        for raw in members.values() if isinstance(members, dict) else ():
+            if id(raw) not in self._opened:
+                check_nesting(bytes(raw), levels_above=1)

@@ -1,0 +1,98 @@
+"""What a run of one table did."""
+
+import secrets
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+
+from tapwell.core.errors import TapwellError
+from tapwell.core.secrets import Mask
+from tapwell.store.run_log import RunLog
+
+
+class Failure(msgspec.Struct, frozen=True):
+    code: str
+    cause: str
+    mend: str
+
+
+class Receipt(msgspec.Struct, kw_only=True):
+    id: str = msgspec.field(default_factory=lambda: secrets.token_hex(6))
+    table: str
+    status: Literal["running", "succeeded", "partial", "failed"] = "running"
+    started_at: datetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
+    seconds: float = 0
+    rows: int = 0  # Stored by this run; while it runs, read so far.
+    rejected: int = 0
+    duplicates: int = 0  # Rows that gave way to a later one with the same key.
+    repaired: dict[str, int] = msgspec.field(default_factory=dict)
+    resumed_rows: int = 0  # Taken over from a run that did not finish.
+    pages: int = 0
+    requests: int = 0
+    retries: int = 0
+    schema_changes: list[str] = msgspec.field(default_factory=list)
+    stopped_because: str | None = None
+    total: int | None = None
+    total_met: bool | None = None
+    error: Failure | None = None
+
+    def succeed(self) -> None:
+        self.status = "partial" if self.rejected else "succeeded"
+
+    def fail(self, error: TapwellError) -> None:
+        self.status, self.error = "failed", Failure(error.code, error.cause, error.mend)
+        self.rows = self.rejected = self.duplicates = 0
+        self.stopped_because = self.stopped_because or "an error"
+
+
+# Called from the engine's threads as a run goes on, with a message when there is something to tell.
+Watcher = Callable[[Receipt, str | None], None]
+
+
+class Reporter:
+    """Keeps a receipt up to date, and tells the watcher."""
+
+    def __init__(self, receipt: Receipt, mask: Mask, watcher: Watcher | None) -> None:
+        self.receipt = receipt
+        self._mask = mask
+        self._watcher = watcher
+
+    def count_request(self, *, is_retry: bool) -> None:
+        self.receipt.requests += 1
+        self.receipt.retries += is_retry
+
+    def announce(self, message: str | None = None) -> None:
+        self.receipt.seconds = round((datetime.now(UTC) - self.receipt.started_at).total_seconds(), 3)
+        if self._watcher:
+            self._watcher(self.receipt, message and self._mask.hide(message))
+
+
+def save_receipt(log: RunLog, receipt: Receipt) -> None:
+    log.save(
+        run_id=receipt.id,
+        table=receipt.table,
+        started_at=receipt.started_at.isoformat(timespec="microseconds"),
+        status=receipt.status,
+        receipt=msgspec.json.encode(receipt).decode(),
+    )
+
+
+def read_receipts(texts: list[str]) -> list[Receipt]:
+    return [msgspec.json.decode(text, type=Receipt) for text in texts]
+
+
+def interruption() -> TapwellError:
+    return TapwellError("interrupted", "The run was stopped before it committed.", "Run again: it resumes.")
+
+
+def settle_abandoned(log: RunLog, table: str, generation: str | None) -> None:
+    """Closes the receipts of a table's killed runs. The caller holds the table's lock, so none is alive."""
+    for receipt in read_receipts(log.unfinished()):
+        if receipt.table == table:
+            if receipt.id == generation:
+                receipt.succeed()
+            else:
+                receipt.fail(interruption())
+            save_receipt(log, receipt)

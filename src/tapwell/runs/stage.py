@@ -1,0 +1,171 @@
+"""A run's rows on local disk: Arrow files, and a journal of the paging progress that they account for.
+
+Nothing here is synced to the disk. A checksum tells instead whether a file outlived a power cut.
+"""
+
+import shutil
+import time
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterator
+from datetime import date, datetime
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+from msgspec.structs import replace
+
+from tapwell.core.secrets import Mask
+from tapwell.records.shape import Field, Keys
+from tapwell.records.shaper import Batch, Rejection
+from tapwell.sources.paging.progress import Progress
+
+LONGEST_IDLE_HOURS = 6
+_STAGE_VERSION = 1
+
+
+class World(msgspec.Struct, frozen=True):
+    """What must be unchanged for a stage to be resumed."""
+
+    fingerprint: str
+    generation: str | None
+    today: date
+    version: int = _STAGE_VERSION
+
+
+class _Header(msgspec.Struct):
+    world: World
+    now: datetime
+
+
+class _Part(msgspec.Struct):
+    count: int
+    rejected: int
+    repairs: dict[str, int]
+    checksums: dict[str, int]
+
+
+class _Checkpoint(msgspec.Struct):
+    parts: list[_Part]
+    walks: dict[str, Progress]
+    shape: Field | None
+
+
+class Stage:
+    def __init__(self, folder: Path, mask: Mask, world: World, now: datetime, shape: Field) -> None:
+        self.now = now
+        self.shape = shape
+        self.walks: dict[str, Progress] = {}
+        self._folder, self._journal = folder, folder / "journal.jsonl"
+        self._mask = mask
+        self._world = world
+        self._parts: list[_Part] = []
+        self._journaled_parts = 0
+        self._journaled_shape = b""
+
+    @property
+    def count(self) -> int:
+        return sum(part.count for part in self._parts)
+
+    @property
+    def rejected_count(self) -> int:
+        return sum(part.rejected for part in self._parts)
+
+    @property
+    def repairs(self) -> Counter[str]:
+        return sum((Counter(part.repairs) for part in self._parts if part.repairs), Counter())
+
+    def resume(self) -> bool:
+        """Takes over what an earlier run left, if it is whole and still true."""
+        try:
+            if time.time() - self._journal.stat().st_mtime > LONGEST_IDLE_HOURS * 3600:
+                return False
+            # A kill can leave half a line at the end.
+            first, *lines, torn = self._journal.read_bytes().split(b"\n")
+            header = msgspec.json.decode(first, type=_Header)
+            if header.world != self._world or not lines:
+                return False
+            checkpoints = [msgspec.json.decode(line, type=_Checkpoint) for line in lines]
+            parts = [part for checkpoint in checkpoints for part in checkpoint.parts]
+            files = (entry for part in parts for entry in part.checksums.items())
+            if any(zlib.crc32((self._folder / name).read_bytes()) != checksum for name, checksum in files):
+                return False
+            walks = {name: self._unfolded(at) for checkpoint in checkpoints for name, at in checkpoint.walks.items()}
+        except (OSError, ValueError, KeyError, msgspec.DecodeError):
+            return False
+        with self._journal.open("r+b") as journal:
+            journal.truncate(self._journal.stat().st_size - len(torn))
+        self.now, self.walks, self._parts, self._journaled_parts = header.now, walks, parts, len(parts)
+        self.shape = next(checkpoint.shape for checkpoint in reversed(checkpoints) if checkpoint.shape)
+        return True
+
+    def begin(self, shape: Field) -> None:
+        self.discard()
+        self.shape, self.walks, self._parts, self._journaled_parts, self._journaled_shape = shape, {}, [], 0, b""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._append(_Header(self._world, self.now))
+
+    def discard(self) -> None:
+        self._journal.unlink(missing_ok=True)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def add(self, batch: Batch) -> None:
+        """The batch counts for a resumed run only once a checkpoint follows it."""
+        files = {}
+        if batch.count and batch.columns:
+            table = pa.table({msgspec.json.encode(keys).decode(): array for keys, array in batch.columns.items()})
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_file(sink, table.schema) as writer:
+                writer.write_table(table)
+            files[f"{len(self._parts)}.arrow"] = sink.getvalue()
+        if batch.rejected:
+            files[f"{len(self._parts)}.rejected"] = msgspec.json.encode(batch.rejected)
+        for name, content in files.items():
+            (self._folder / name).write_bytes(content)
+        checksums = {name: zlib.crc32(content) for name, content in files.items()}
+        self._parts.append(_Part(batch.count, len(batch.rejected), dict(batch.repairs), checksums))
+
+    def checkpoint(self, walks: dict[str, Progress]) -> None:
+        shape = msgspec.json.encode(self.shape)
+        changed = self.shape if shape != self._journaled_shape else None
+        folded = {name: self._folded(progress) for name, progress in walks.items()}
+        self._append(_Checkpoint(self._parts[self._journaled_parts :], folded, changed))
+        self.walks |= walks
+        self._journaled_parts, self._journaled_shape = len(self._parts), shape
+
+    def batches(self, fields: Collection[Keys]) -> Iterator[tuple[int, dict[Keys, pa.Array]]]:
+        """Each batch's row count, and those of these fields that have values in it."""
+        wanted = {msgspec.json.encode(keys).decode(): keys for keys in fields}
+        for index, part in enumerate(self._parts):
+            if f"{index}.arrow" in part.checksums:
+                yield part.count, self._read(self._folder / f"{index}.arrow", wanted)
+            elif part.count:
+                yield part.count, {}
+
+    def values(self, keys: Keys) -> Iterator[pa.Array]:
+        return (arrays[keys] for _, arrays in self.batches([keys]) if arrays)
+
+    def rejected(self) -> Iterator[list[Rejection]]:
+        for index, part in enumerate(self._parts):
+            if part.rejected:
+                yield msgspec.json.decode((self._folder / f"{index}.rejected").read_bytes(), type=list[Rejection])
+
+    def _read(self, path: Path, wanted: dict[str, Keys]) -> dict[Keys, pa.Array]:
+        with pa.OSFile(str(path)) as file:
+            included = [index for index, name in enumerate(pa.ipc.open_file(file).schema.names) if name in wanted]
+            if not included:
+                return {}
+            options = pa.ipc.IpcReadOptions(included_fields=included, use_threads=False)
+            batch = pa.ipc.open_file(file, options=options).get_batch(0)
+        return {wanted[name]: array for name, array in zip(batch.schema.names, batch.columns, strict=True)}
+
+    def _append(self, entry: _Header | _Checkpoint) -> None:
+        with self._journal.open("ab") as journal:
+            journal.write(msgspec.json.encode(entry) + b"\n")
+
+    # A next link may repeat the API key.
+    def _folded(self, progress: Progress) -> Progress:
+        return replace(progress, at=self._mask.fold(progress.at)) if isinstance(progress.at, str) else progress
+
+    def _unfolded(self, progress: Progress) -> Progress:
+        return replace(progress, at=self._mask.unfold(progress.at)) if isinstance(progress.at, str) else progress

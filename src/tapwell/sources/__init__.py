@@ -1,0 +1,1 @@
+"""Reading an HTTP API: requests, signing in, retries and paging."""

@@ -1,0 +1,1 @@
+"""Paging: the kinds, and the one loop that walks them."""

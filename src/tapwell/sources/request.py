@@ -1,0 +1,122 @@
+"""A request as plain data, and the URL work around it. A URL that a server gave is never re-encoded."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import quote, unquote_plus, urlsplit
+
+from tapwell.core.errors import DefinitionError
+from tapwell.core.places import Key, Path, RequestPlace, Step
+from tapwell.core.templates import encode_json, to_text
+
+Origin = tuple[str, str, int]
+
+
+def escape_url(url: str) -> str:
+    """Encodes only what no URL may hold, such as spaces and letters outside ASCII."""
+    scheme, host, rest = re.match(r"([^:/?#]+://)?((?<=://)[^/?#]*)?(.*)", url, re.DOTALL).groups("")  # type: ignore[union-attr]
+    return scheme + host + quote(rest, safe="%/:?#[]@!$&'()*+,;=|{}^`\\~", errors="surrogateescape")
+
+
+def origin_of(url: str) -> Origin:
+    """Raises ValueError unless it is an http or https URL."""
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("it must be a URL that starts with http:// or https://")
+    if parts.username or parts.password:
+        raise ValueError("a URL must not hold a user name or password; those belong in `auth`")
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def join_url(base: str, path: str) -> str:
+    """The path goes below the base, and both keep their queries."""
+    if re.match("https?://", path):
+        return escape_url(path)
+    (root, _, base_query), (below, _, query) = base.partition("?"), path.partition("?")
+    url = f"{root.rstrip('/')}/{below.lstrip('/')}" if below else root
+    return escape_url(_with_query(url, [base_query, query]))
+
+
+def _with_query(url: str, pairs: list[str]) -> str:
+    return f"{url}?{query}" if (query := "&".join(filter(None, pairs))) else url
+
+
+def _encode_pairs(name: str, value: Any) -> list[str]:
+    values = value if isinstance(value, list) else [value]
+    pairs = ((name, to_text(item)) for item in values if item is not None)
+    return ["=".join(quote(part, safe="", errors="surrogateescape") for part in pair) for pair in pairs]
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    url: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: Any = None
+    form: Mapping[str, Any] | None = None
+
+    def with_value(self, place: RequestPlace, value: Any) -> "Request":
+        if place.area == "query":
+            return self.with_params({place.name: value})
+        if place.area == "header":
+            return self.with_headers({place.name: value})
+        if self.form is not None:
+            return replace(self, form={**self.form, place.name: value})
+        try:
+            return replace(self, body=_set(self.body, Path.parse(place.name).steps, value))
+        except (TypeError, ValueError, IndexError) as error:
+            raise DefinitionError(
+                "value-invalid", f"`{place.text}` is not a place in the `body`.", "Write the body as a YAML mapping."
+            ) from error
+
+    def with_params(self, params: Mapping[str, Any]) -> "Request":
+        """Each replaces any parameter of its name. A list repeats the name, and None leaves it out."""
+        kept = self.without_params(lambda name, _: name in params)
+        url, _, query = kept.url.partition("?")
+        added = [pair for name, value in params.items() for pair in _encode_pairs(name, value)]
+        return replace(self, url=_with_query(url, [query, *added]))
+
+    def without_params(self, unwanted: Callable[[str, str], bool]) -> "Request":
+        url, _, query = self.url.partition("?")
+        pairs = [pair for pair in query.split("&") if not unwanted(*map(unquote_plus, pair.partition("=")[::2]))]
+        return replace(self, url=_with_query(url, pairs))
+
+    def with_headers(self, headers: Mapping[str, Any]) -> "Request":
+        replaced = {name.lower() for name in headers}
+        added = {name: to_text(value) for name, value in headers.items() if value is not None}
+        for name, value in added.items():
+            if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
+                raise DefinitionError(
+                    "value-invalid",
+                    f"The value of the header `{name}` holds a line break or another control character.",
+                    "Remove it: no header can carry one. A secret copied from a file often ends in a line break.",
+                )
+        kept = {name: value for name, value in self.headers.items() if name.lower() not in replaced}
+        return replace(self, headers=kept | added)
+
+    def content(self) -> tuple[bytes, str] | None:
+        """The body's bytes and their default content type. A body written as text is sent as it is."""
+        if self.form is not None:
+            pairs = [pair for name, value in self.form.items() for pair in _encode_pairs(name, value)]
+            return "&".join(pairs).encode(), "application/x-www-form-urlencoded"
+        if self.body is None:
+            return None
+        return self.body.encode() if isinstance(self.body, str) else encode_json(self.body), "application/json"
+
+
+def _set(container: Any, steps: tuple[Step, ...], value: Any) -> Any:
+    if not steps:
+        return value
+    step = steps[0]
+    if isinstance(step, int) and isinstance(container, list):
+        items = list(container)
+        items[step] = _set(items[step], steps[1:], value)
+        return items
+    if not isinstance(step, Key) or not isinstance(container, dict | None):
+        raise TypeError
+    members = container or {}
+    literal = ".".join(step.name if isinstance(step, Key) else "" for step in steps)
+    if literal in members:
+        return {**members, literal: value}
+    return {**members, step.name: _set(members.get(step.name), steps[1:], value)}

@@ -1,0 +1,1 @@
+"""Tapwell's own records, kept apart from the data."""

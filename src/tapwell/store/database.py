@@ -1,0 +1,65 @@
+"""The store's database and its migrations.
+
+Queries keep to the SQL that SQLite and PostgreSQL share. A toolkit for that would take a quarter of a small
+sync's time just to import.
+"""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tapwell.core.errors import DestinationError
+from tapwell.core.locks import lease
+
+# The store's version is the number of these that it has had. Once released, an entry never changes.
+MIGRATIONS: list[list[str]] = [
+    [
+        "CREATE TABLE runs (id TEXT PRIMARY KEY, table_name TEXT NOT NULL, started_at TEXT NOT NULL,"
+        " status TEXT NOT NULL, receipt TEXT NOT NULL)",
+        "CREATE INDEX runs_by_start ON runs (started_at)",
+        "CREATE INDEX runs_unfinished ON runs (table_name) WHERE status = 'running'",
+    ],
+]
+
+
+class Store:
+    """Threads may share it. Each statement is its own transaction."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._turn = threading.Lock()
+        with self._translating():
+            self._connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+            # Changing the journal mode does not wait its turn, so processes that start together need the lease.
+            with lease(path.with_suffix(".lock"), writing=True):
+                self._connection.execute("PRAGMA journal_mode = WAL")
+                self._connection.execute("PRAGMA synchronous = NORMAL")
+                self._migrate()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+        with self._turn, self._translating():
+            return self._connection.execute(sql, parameters).fetchall()
+
+    def _migrate(self) -> None:
+        self.execute("CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY)")
+        version = self.execute("SELECT coalesce(max(version), 0) FROM migrations")[0][0]
+        if version > len(MIGRATIONS):
+            cause = f"The store was written by a newer Tapwell (format {version}; this one reads {len(MIGRATIONS)})."
+            raise DestinationError("format-too-new", cause, "Upgrade Tapwell.")
+        for number, statements in enumerate(MIGRATIONS[version:], start=version + 1):
+            for statement in ("BEGIN", *statements, f"INSERT INTO migrations VALUES ({number})", "COMMIT"):
+                self.execute(statement)
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            cause = f"The store {self._path} cannot be used: {error}."
+            raise DestinationError("store-failed", cause, "Check the disk, and the folder's permissions.") from error
