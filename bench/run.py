@@ -69,7 +69,9 @@ def measure(command: list[object]) -> Timing:
 
 def verify(database: Path, url: str, workload: Workload, *, every_field: bool) -> None:
     # In a process of its own: a child starts with its parent's memory on its account.
-    subprocess.run([sys.executable, HERE / "verify.py", database, url, str(workload.rows), str(every_field)], check=True)
+    subprocess.run(
+        [sys.executable, HERE / "verify.py", database, url, str(workload.rows), str(every_field)], check=True
+    )
 
 
 def write_project(folder: Path, tables: dict[str, object]) -> None:

@@ -1,5 +1,6 @@
 """The verbs. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -194,4 +195,9 @@ def runs(
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    app(prog_name="tapwell")
+    # Imports make many objects and no garbage. Collecting them, then and at exit, is a sixth of a small sync.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="tapwell")
+    finally:
+        gc.freeze()

@@ -162,7 +162,9 @@ class DuckSession:
         text = _AS_TEXT.get(column.type.name, "{0}::VARCHAR").format(name) if keep_values else "NULL"
         self.execute(f"ALTER TABLE {table.sql} ALTER {name} TYPE {self.spell(to)} USING ({text})::{self.spell(to)}")
 
-    def insert(self, table: TableName, rows: pa.RecordBatchReader) -> None:
+    def insert(self, table: TableName, rows: pa.RecordBatchReader, count: int) -> None:
+        # Keeping the API's order is a kindness to a glance at a small table, but leaves all cores but one idle.
+        self.execute(f"SET preserve_insertion_order = {count <= _ROW_GROUP_ROWS}")
         self._with_incoming(rows, f"INSERT INTO {table.sql} BY NAME SELECT * FROM incoming")
 
     def delete_matching(self, table: TableName, keys: pa.RecordBatchReader) -> None:

@@ -40,7 +40,7 @@ def commit(session: Session, load: Load) -> list[str]:
     if load.count and existing is not None and load.mode == "merge":
         session.delete_matching(table, load.rows(load.key))
     if load.count:
-        session.insert(table, load.rows(load.after.columns))
+        session.insert(table, load.rows(load.after.columns), load.count)
     write_state(session, table, load.after)
     _set_aside(session, load)
     return changes
@@ -88,4 +88,4 @@ def _set_aside(session: Session, load: Load) -> None:
     for rejected in filter(None, load.rejected):
         shared = {"table_name": str(load.table), "run_id": load.after.generation, "rejected_at": now}
         rows = pa.Table.from_pylist([shared | {"reason": row.reason, "raw": row.raw} for row in rejected])
-        session.insert(REJECTED, rows.to_reader())
+        session.insert(REJECTED, rows.to_reader(), len(rows))

@@ -12,9 +12,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
-from msgspec import UNSET, Raw
+from msgspec import Raw
 
-from tapwell.records.careful import NULL
+from tapwell.records.careful import NULL, compact
 from tapwell.records.kinds import LARGEST_EXACT_DOUBLE, STRINGS, Kind, kind_of_strings
 from tapwell.records.shape import Field, Keys
 
@@ -46,13 +46,13 @@ class BulkReader:
         self._exact: _Layout | None = None
         self._has_floats = any(Kind.FLOAT in field.kinds for _, field in self.shape.walk())
 
-    def read(self, rows: Sequence[Raw], lines: bytes) -> BulkReading | None:
-        """`lines` holds the rows, one after another, as valid UTF-8."""
+    def read(self, count: int, lines: bytes) -> BulkReading | None:
+        """`lines` holds `count` rows, one after another, as valid UTF-8."""
         layout = self._plain
-        if self._has_floats and pc.match_substring_regex(pa.scalar(lines), _LONG_FRACTION).as_py():
+        if self._has_floats and pc.match_substring_regex(as_arrow(lines), _LONG_FRACTION)[0].as_py():
             layout = self._exact = self._exact or _Layout(self.shape, floats_as_tokens=True)
         try:
-            return layout.read(rows, lines)
+            return layout.read(count, lines)
         except (_Unfit, pa.ArrowInvalid, pa.ArrowNotImplementedError, msgspec.DecodeError):
             return None
 
@@ -66,23 +66,18 @@ class _Layout:
         self._cut: list[Keys] = []
         root = self._arrow_type((), shape)
         self._options = None
-        self._cutter = None
-        if root is not None and shape.members:
+        if pa.types.is_struct(root) and shape.members:
             try:
-                # With tokens to cut, the Struct is what refuses an unknown field.
-                self._cutter = msgspec.json.Decoder(list[self._struct((), shape)]) if self._cut else None  # type: ignore[misc]
+                self._cutter = msgspec.json.Decoder(_struct_of(self._cut))
             except ValueError:  # msgspec takes no key with a quote, a backslash or a control character.
                 return
-            self._options = pa.json.ParseOptions(
-                explicit_schema=pa.schema(root), unexpected_field_behavior="ignore" if self._cut else "error"
-            )
+            self._options = pa.json.ParseOptions(explicit_schema=pa.schema(root), unexpected_field_behavior="error")
 
-    def _arrow_type(self, keys: Keys, field: Field) -> pa.DataType | None:
+    def _arrow_type(self, keys: Keys, field: Field) -> pa.DataType:
         kinds = field.kinds
         if field.flattened:
             if not (kinds or field.sealed or field.hollow):
-                types = {key: self._arrow_type((*keys, key), member) for key, member in field.members.items()}
-                return pa.struct({key: type_ for key, type_ in types.items() if type_ is not None})
+                return pa.struct({key: self._arrow_type((*keys, key), inner) for key, inner in field.members.items()})
         elif not kinds:
             return pa.null()
         elif kinds <= STRINGS:
@@ -94,46 +89,36 @@ class _Layout:
         elif kinds <= {Kind.INTEGER, Kind.FLOAT} and not self._floats_as_tokens:
             return pa.float64()
         self._cut.append(keys)
-        return None
+        return pa.null()
 
-    def _holds_cut(self, keys: Keys) -> bool:
-        return any(cut[: len(keys)] == keys != cut for cut in self._cut)
-
-    def _struct(self, keys: Keys, field: Field) -> Any:
-        names = {f"f{index}": key for index, key in enumerate(field.members)}
-        types = {
-            name: self._struct((*keys, key), member) | None if member.members and (*keys, key) not in self._cut else Raw
-            for name, (key, member) in zip(names, field.members.items(), strict=True)
-        }
-        fields = [(name, type_, UNSET) for name, type_ in types.items()]
-        return msgspec.defstruct("Record", fields, rename=names, forbid_unknown_fields=True, gc=False)
-
-    def read(self, rows: Sequence[Raw], lines: bytes) -> BulkReading:
+    def read(self, count: int, lines: bytes) -> BulkReading:
         if self._options is None:
             raise _Unfit
         reading = BulkReading()
-        if self._cutter:
-            text = compact(rows)
-            records = self._cutter.decode(text)
-            if len(msgspec.json.encode(records)) != len(text):  # A key is repeated.
-                raise _Unfit
-            self._cut_tokens((), self._shape, records, reading)
+        if self._cut:
+            lines = self._cut_tokens(lines, reading)
         whole = pa.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
         table = pa.json.read_json(pa.BufferReader(lines), whole, self._options)
-        if table.num_rows != len(rows):
+        if table.num_rows != count:
             raise _Unfit
         for key, column in zip(table.column_names, table.columns, strict=True):
             self._take((key,), column.chunk(0) if column.num_chunks == 1 else column.combine_chunks(), reading)
         return reading
 
-    def _cut_tokens(self, keys: Keys, field: Field, records: list[Any], reading: BulkReading) -> None:
-        for index, (key, member) in enumerate(field.members.items()):
-            inner, name = (*keys, key), f"f{index}"
-            if inner in self._cut:
-                values = (getattr(record, name, UNSET) for record in records)
-                reading.tokens[inner] = [NULL if value is UNSET else bytes(value) for value in values]
-            elif self._holds_cut(inner):
-                self._cut_tokens(inner, member, [getattr(record, name, None) for record in records], reading)
+    def _cut_tokens(self, lines: bytes, reading: BulkReading) -> bytes:
+        """Leaves null where each token stood, so Arrow still sees, and refuses, any unknown or repeated key."""
+        records = self._cutter.decode_lines(lines)
+        base, spans = pa.py_buffer(lines).address, []
+        for keys in self._cut:
+            tokens = records
+            for name in map(_attribute, keys):
+                tokens = [getattr(holder, name, None) for holder in tokens]
+            # A Raw is a view of the text that it was decoded from, so its address tells where it stands.
+            spans += [(pa.py_buffer(token).address - base, len(token)) for token in tokens if token]
+            reading.tokens[keys] = compact([token or NULL for token in tokens])
+        spans.sort()
+        starts, ends = [0, *map(sum, spans)], [*(start for start, _ in spans), len(lines)]
+        return NULL.join([lines[start:end] for start, end in zip(starts, ends, strict=True)])
 
     def _take(self, keys: Keys, array: pa.Array, reading: BulkReading) -> None:
         if array.null_count == len(array):
@@ -168,6 +153,21 @@ class _Layout:
             raise _Unfit
 
 
-def compact(rows: Sequence[Raw]) -> bytes:
-    """The rows as one array with no white space. Numbers and strings keep their spelling."""
-    return msgspec.json.format(b"[%s]" % b",".join(rows), indent=-1)
+def _attribute(key: str) -> str:
+    return f"_{key.encode().hex()}"
+
+
+def _struct_of(fields: Sequence[Keys]) -> Any:
+    """A type that decodes just these fields, as Raw, and skips the rest."""
+    if () in fields:
+        return Raw
+    below = {keys[0]: [inner[1:] for inner in fields if inner[0] == keys[0]] for keys in fields}
+    types = {key: _struct_of(inner) for key, inner in below.items()}
+    members = [(_attribute(key), Raw if type_ is Raw else type_ | None, None) for key, type_ in types.items()]
+    return msgspec.defstruct("Record", members, rename={_attribute(key): key for key in below}, gc=False)
+
+
+def as_arrow(text: bytes) -> pa.Array:
+    """An array of one binary value, with no copy made."""
+    ends = pa.array([0, len(text)], pa.int64()).buffers()[1]
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(text)])

@@ -15,6 +15,12 @@ from tapwell.records.shape import MAX_COLUMNS, MAX_FLATTENED_LEVELS, Field, Keys
 NULL = b"null"
 
 _objects = msgspec.json.Decoder(list[dict[str, Raw]]).decode
+_items = msgspec.json.Decoder(list[Raw]).decode
+
+
+def compact(values: Sequence[Raw | bytes]) -> list[bytes]:
+    """JSON values with no white space between their parts. Numbers and strings keep their spelling."""
+    return list(map(bytes, _items(msgspec.json.format(b"[%s]" % b",".join(values), indent=-1))))
 
 
 class TooWide(Exception):
@@ -25,7 +31,7 @@ class TooWide(Exception):
 
 
 class CarefulReading:
-    """Gathers the columns of one batch. Tokens are JSON values with no white space between their parts."""
+    """Gathers the columns of one batch. Tokens are compact JSON values."""
 
     def __init__(self, shape: Field) -> None:
         self.columns: dict[Keys, pa.Array] = {}

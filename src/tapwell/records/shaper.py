@@ -10,11 +10,9 @@ import pyarrow.compute as pc
 from msgspec import Raw
 
 from tapwell.core.places import Path
-from tapwell.records.bulk import BulkReader, BulkReading, compact
-from tapwell.records.careful import CarefulReading, TooWide
+from tapwell.records.bulk import BulkReader, BulkReading, as_arrow
+from tapwell.records.careful import CarefulReading, TooWide, compact
 from tapwell.records.shape import Field, Keys
-
-_items = msgspec.json.Decoder(list[Raw]).decode
 
 
 class Rejection(msgspec.Struct, array_like=True):
@@ -62,12 +60,12 @@ class Shaper:
             rows = [row for row in rows if _is_utf8(bytes(row))]
             lines = b"\n".join(rows)
         reader = self._reader
-        return Draft(rows, lines, rejected, reader, reader.read(rows, lines))
+        return Draft(rows, lines, rejected, reader, reader.read(len(rows), lines))
 
     def finish(self, draft: Draft) -> Batch:
         bulk = draft.reading
         if bulk is None and draft.reader is not self._reader:
-            bulk = self._reader.read(draft.rows, draft.lines)
+            bulk = self._reader.read(len(draft.rows), draft.lines)
         while True:
             try:
                 reading = self._read(draft.rows, bulk)
@@ -86,7 +84,7 @@ class Shaper:
     def _read(self, rows: Sequence[Raw], bulk: BulkReading | None) -> CarefulReading:
         reading = CarefulReading(self.shape)
         if bulk is None:
-            reading.read((), [bytes(row) for row in _items(compact(rows))])
+            reading.read((), compact(rows))
             return reading
         reading.columns |= bulk.columns
         for keys, kind in bulk.kinds.items():
@@ -121,7 +119,7 @@ def _rejection(reason: str, row: Raw) -> Rejection:
 
 def _is_utf8(text: bytes) -> bool:
     try:
-        pa.array([text], pa.binary()).cast(pa.string())
+        as_arrow(text).cast(pa.large_string())
     except pa.ArrowInvalid:
         return False
     return True
