@@ -15,6 +15,8 @@ from tapwell.records.names import PLACEHOLDER
 from tapwell.records.shaper import Rejection
 
 Mode = Literal["replace", "append", "merge"]
+# DuckDB takes no table without columns, and a query on an empty result should still work.
+_NO_COLUMNS = [Column((PLACEHOLDER,), PLACEHOLDER, TEXT)]
 
 
 @dataclass(frozen=True)
@@ -40,16 +42,15 @@ def commit(session: Session, load: Load) -> list[str]:
     if load.count and existing is not None and load.mode == "merge":
         session.delete_matching(table, load.rows(load.key))
     if load.count:
-        session.insert(table, load.rows(load.after.columns), load.count)
+        session.insert(table, load.rows(load.after.columns or _NO_COLUMNS), load.count)
     write_state(session, table, load.after)
     _set_aside(session, load)
     return changes
 
 
 def _create(session: Session, load: Load) -> list[str]:
-    columns = [f"{quote(column.name)} {session.spell(column.type)}" for column in load.after.columns]
-    # No database takes a table with no columns, and a query on an empty result should still work.
-    spelled = ", ".join(columns) or f"{PLACEHOLDER} {session.spell(TEXT)}"
+    columns = load.after.columns
+    spelled = ", ".join(f"{quote(column.name)} {session.spell(column.type)}" for column in columns or _NO_COLUMNS)
     session.execute(
         f"CREATE SCHEMA IF NOT EXISTS {quote(load.table.schema)}; CREATE TABLE {load.table.sql} ({spelled})"
     )

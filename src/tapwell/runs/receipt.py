@@ -44,6 +44,7 @@ class Receipt(msgspec.Struct, kw_only=True):
     def fail(self, error: TapwellError) -> None:
         self.status, self.error = "failed", Failure(error.code, error.cause, error.mend)
         self.rows = self.rejected = self.duplicates = 0
+        self.schema_changes, self.repaired = [], {}
         self.stopped_because = self.stopped_because or "an error"
 
 
