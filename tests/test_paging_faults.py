@@ -380,6 +380,13 @@ def test_a_next_page_with_no_paging_fails_and_proposes_the_line(api, desk, envel
     assert desk.sync().rows == 2
 
 
+def test_a_total_beside_the_rows_in_a_root_list_is_a_sign_too(api, desk):
+    api.serve([{"total": 9}, records(2)])
+    desk.define(rows="[1]")
+
+    assert "total: '[0].total'" in desk.failure().mend
+
+
 def test_a_last_page_needs_no_paging(api, desk):
     api.serve({"data": records(2), "total": 2, "next": None, "offset": 0, "has_more": False})
     desk.define(rows="data")

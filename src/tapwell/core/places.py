@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from tapwell.core.errors import KeyPath
+
 MISSING: Any = object()
 
 _STEP = re.compile(r"""\[(?P<index>-?\d+|\*)\]|\[(?P<quoted>"(?:[^"\\]|\\.)*"|'[^']*')\]|(?:^|\.)(?P<name>[^.\[\]]+)""")
@@ -91,10 +93,13 @@ def _spellings(steps: tuple[Step, ...]) -> list[tuple[str, int]]:
     return [(".".join(names[:count]), count) for count in range(len(names), 0, -1)]
 
 
-def spell(keys: tuple[str, ...]) -> str:
-    """The place that leads through these keys, as a user would write it."""
+def spell(keys: KeyPath) -> str:
+    """The place that leads through these keys and indexes, as a user would write it."""
     steps = (
-        f".{key}" if re.fullmatch(r"[^.\[\]]+", key) else f"[{json.dumps(key, ensure_ascii=False)}]" for key in keys
+        f".{key}"
+        if isinstance(key, str) and re.fullmatch(r"[^.\[\]]+", key)
+        else f"[{json.dumps(key, ensure_ascii=False)}]"
+        for key in keys
     )
     return "".join(steps).removeprefix(".") or "."
 
@@ -135,7 +140,7 @@ class ResponsePlace:
         return cls(text, "body", Path.parse(rest if rest and area == "body" else text))
 
 
-def spell_in_body(keys: tuple[str, ...]) -> str:
+def spell_in_body(keys: KeyPath) -> str:
     return spell(("body", *keys) if len(keys) > 1 and keys[0] in ("body", "header", "last") else keys)
 
 

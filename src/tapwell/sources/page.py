@@ -9,10 +9,9 @@ from typing import Any
 
 from msgspec import Raw
 
-from tapwell.core.errors import SourceError
+from tapwell.core.errors import KeyPath, SourceError
 from tapwell.core.places import MISSING, Path, ResponsePlace, spell_in_body
 from tapwell.records.document import Document, first_byte, to_python
-from tapwell.records.shape import Keys
 from tapwell.sources.response import Response
 
 _ROOT = Path.parse(".")
@@ -45,9 +44,11 @@ class Page:
         ends = hashlib.blake2b(b"".join(self.rows[:1] + self.rows[-1:]), digest_size=8).hexdigest()
         return f"{ends}{zlib.crc32(b','.join(self.rows)):x}"
 
-    def envelope(self) -> Iterator[tuple[Keys, Raw]]:
-        """Every value that is reached through objects alone, the shallowest first."""
-        level = [((), self.document.root)]
+    def envelope(self) -> Iterator[tuple[KeyPath, Raw]]:
+        """The values beside the rows, the shallowest first. Only a root list that is not the rows is entered."""
+        level: list[tuple[KeyPath, Raw]] = [((), self.document.root)]
+        if isinstance(items := self.document.open(self.document.root), list) and items is not self.rows:
+            level = [((index,), raw) for index, raw in enumerate(items[:3]) if raw not in self.rows[:3]]
         for _ in range(5):
             objects = [(keys, self.document.open(raw)) for keys, raw in level if first_byte(raw) == b"{"]
             level = [((*keys, key), raw) for keys, members in objects for key, raw in members.items()]
@@ -98,7 +99,7 @@ def _gather(page: Page, path: Path, found: list[Any], insides: list[Any]) -> Non
             raise page.absence
 
 
-def _lists(page: Page) -> list[Keys]:
+def _lists(page: Page) -> list[KeyPath]:
     """Where the envelope has lists, the largest first."""
     lists = [(len(raw), keys) for keys, raw in page.envelope() if first_byte(raw) == b"["]
     return [keys for _, keys in sorted(lists, key=lambda entry: -entry[0])]

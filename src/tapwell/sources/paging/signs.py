@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from tapwell.core.errors import KeyPath
 from tapwell.core.places import spell_in_body
 from tapwell.records.document import first_byte, to_python
-from tapwell.records.shape import Keys
 from tapwell.sources.page import Page
 
 _NEXT = re.compile(
@@ -36,11 +36,11 @@ def as_count(value: Any) -> int | None:
     return int(match[1]) if match else None
 
 
-def _word(key: str) -> str:
-    return re.sub(r"[^a-z]", "", key.lower())
+def _word(key: str | int) -> str:
+    return re.sub(r"[^a-z]", "", str(key).lower())
 
 
-def _plain_values(page: Page) -> dict[Keys, Any]:
+def _plain_values(page: Page) -> dict[KeyPath, Any]:
     if not page.is_list:  # The fields of a lone record say nothing about paging.
         return {}
     return {keys: to_python(raw) for keys, raw in page.envelope() if first_byte(raw) not in b"[{" and len(raw) < 16384}
@@ -66,10 +66,10 @@ def sign_of_next_page(page: Page, *, by_totals: bool = True) -> Sign | None:
     return _sign_in_totals(page, values) if by_totals else None
 
 
-def _sign_in_totals(page: Page, values: dict[Keys, Any]) -> Sign | None:
+def _sign_in_totals(page: Page, values: dict[KeyPath, Any]) -> Sign | None:
     totals = {spell_in_body(keys): value for keys, value in values.items() if _is_total(keys)}
     totals |= {f"header.{name}": page.response.headers.get(name) for name in _TOTAL_HEADERS}
-    for place, value in totals.items():
+    for place, value in sorted(totals.items(), key=lambda entry: -(as_count(entry[1]) or 0)):
         if page.rows and (total := as_count(value) or 0) > len(page.rows):
             found = f"a total of {total:,} at `{place}`, with {len(page.rows):,} rows"
             return Sign(found, f"{{type: offset, param: offset, total: {_quoted(place)}}}")
@@ -80,7 +80,7 @@ def _sign_in_totals(page: Page, values: dict[Keys, Any]) -> Sign | None:
     return None
 
 
-def _is_pointer(keys: Keys, value: Any) -> bool:
+def _is_pointer(keys: KeyPath, value: Any) -> bool:
     words = [_word(key) for key in keys]
     is_named = _NEXT.fullmatch(words[-1]) or (
         words[-1] in ("href", "url", "uri", "offset") and "next" in "".join(words)
@@ -89,7 +89,7 @@ def _is_pointer(keys: Keys, value: Any) -> bool:
     return bool(is_named or (words[-1] in ("offset", "cursor") and isinstance(value, str) and value != "0"))
 
 
-def _is_total(keys: Keys) -> bool:
+def _is_total(keys: KeyPath) -> bool:
     return bool(_TOTAL.fullmatch(_word(keys[-1]))) or keys[-2:] == ("total", "value")
 
 
