@@ -16,6 +16,7 @@ from tapwell.sources.paging.walk import Step
 
 _BATCH_BYTES = 4 * 2**20
 _BATCH_ROWS = 20_000
+_FIRST_BATCH_ROWS = 200
 _THREADS = 2
 # A kill repeats no more fetching than this, even if the next request hangs.
 _STAGE_WITHIN_SECONDS = 0.4
@@ -38,6 +39,7 @@ class Intake:
         self._chunk = _Chunk()
         self._jobs: deque[Future[None]] = deque()
         self._timer: asyncio.TimerHandle | None = None
+        self._has_flushed = False
 
     async def __aenter__(self) -> Self:
         return self
@@ -58,7 +60,9 @@ class Intake:
             self._chunk.rows += step.page.rows
             self._chunk.size_bytes += len(step.page.response.body)
             self._chunk.repairs += step.page.document.repairs
-        if self._chunk.size_bytes >= _BATCH_BYTES or len(self._chunk.rows) >= _BATCH_ROWS:
+        # The first rows go at once: the sooner they teach the shape, the fewer take the careful path.
+        teaches = not self._has_flushed and len(self._chunk.rows) >= _FIRST_BATCH_ROWS
+        if teaches or self._chunk.size_bytes >= _BATCH_BYTES or len(self._chunk.rows) >= _BATCH_ROWS:
             self._flush()
         elif self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_STAGE_WITHIN_SECONDS, self._flush)
@@ -75,6 +79,7 @@ class Intake:
         chunk, self._chunk, self._timer = self._chunk, _Chunk(), None
         if not chunk.walks:
             return
+        self._has_flushed = True
         # One huge page becomes several batches, of which the last carries the progress.
         pieces = max(1, chunk.size_bytes // _BATCH_BYTES, len(chunk.rows) // _BATCH_ROWS)
         length = max(1, -(-len(chunk.rows) // pieces))

@@ -21,7 +21,7 @@ class StagedRows:
         self._stage = stage
         self._between_batches = between_batches
         self._superseded = pa.array([], pa.int64())
-        if key and stage.count > 1:
+        if key and stage.count > 1 and not self._is_strictly_sorted(key[0]):
             self._superseded = self._find_superseded(key)
 
     @property
@@ -54,6 +54,19 @@ class StagedRows:
         if first == last:
             return batch
         return batch.filter(pc.invert(pc.is_in(pa.arange(start, stop), self._superseded[first:last])))
+
+    def _is_strictly_sorted(self, column: Column) -> bool:
+        """Many APIs list by id, which proves the keys unique for a tenth of the price of grouping them."""
+        rises = falls = True
+        last = pa.array([], column.type.arrow)
+        for _, batch in self._typed([column]):
+            values = pa.concat_arrays([last, batch.column(0)])
+            earlier, later, last = values[:-1], values[1:], values[-1:]
+            rises = rises and not pc.less(earlier, later).false_count
+            falls = falls and not pc.greater(earlier, later).false_count
+            if not (rises or falls):
+                return False
+        return True
 
     def _find_superseded(self, key: Sequence[Column]) -> pa.Array:
         """The numbers of the rows that a later one with the same key replaces, in order."""
