@@ -8,8 +8,14 @@ import typer.main
 
 from tapwell.cli.commands import app
 from tapwell.core.codes import CODES
-from tapwell.project.definitions import ProjectSettings, SourceSettings, TableSettings
+from tapwell.project.definitions import ParentSettings, ProjectSettings, SourceSettings, TableSettings
+from tapwell.records.declared import ColumnSettings
+from tapwell.records.formats import AnyFormat
+from tapwell.runs.history import History
+from tapwell.runs.incremental import Incremental
 from tapwell.sources.auth import Auth
+from tapwell.sources.auth.login import LoginRequest
+from tapwell.sources.hooks import HookNames
 from tapwell.sources.paging.kinds import AnyPaging, Paged
 from tapwell.sources.retry import Retry
 
@@ -25,7 +31,11 @@ def default(field):
     if field.is_required():
         return "required"
     value = field.default
-    return "" if value in (None, "", (), {}) else f"`{str(value).lower() if isinstance(value, bool) else value}`"
+    return (
+        ""
+        if not isinstance(value, str | int) or value == ""
+        else f"`{str(value).lower() if isinstance(value, bool) else value}`"
+    )
 
 
 def keys(title, model, *, beside=None):
@@ -68,8 +78,15 @@ def reference():
         keys("A table", TableSettings),
         keys("`retry`", Retry),
         *kinds("auth", get_args(get_args(Auth)[0])),
+        keys("`auth.request`", LoginRequest),
         keys("`paging`, of every type but `none`", Paged),
         *kinds("paging", get_args(AnyPaging), beside=Paged),
+        keys("`incremental`", Incremental),
+        keys("`history`", History),
+        keys("`parent`", ParentSettings),
+        keys("A column", ColumnSettings),
+        *kinds("format", get_args(AnyFormat)),
+        keys("`hooks`", HookNames),
         "## Commands",
         *commands("tapwell", typer.main.get_command(app)),
         "## Error codes",

@@ -1,6 +1,7 @@
 """APIs that page badly. None may end in a successful run with rows missing."""
 
 import json
+import random
 
 import pytest
 from harness import CHAIN, Reply, records
@@ -429,6 +430,9 @@ BAD_PAGES = [
     {"data": None, "error": "overloaded"},
     {"ok": False, "data": []},
     {"message": "Try again later"},
+    {"code": 500, "message": "Internal error", "data": None},
+    {"errcode": 45009, "errmsg": "rate limit", "data": []},
+    {"Success": False, "Error": "boom", "data": None},
     {"data": {"message": "Try again later"}},
     Reply("<html>Sign in</html>", headers={"Content-Type": "text/html"}),
     Reply(""),
@@ -457,16 +461,110 @@ def test_a_garbled_answer_is_retried(api, desk, bad):
     assert (receipt.rows, receipt.retries) == (2, 1)
 
 
-def test_an_error_in_place_of_a_root_list_is_not_a_row(api, desk):
-    api.serve({"error": "quota exceeded", "code": 7})
+@pytest.mark.parametrize("key", ["error", "message"])
+def test_an_error_in_place_of_a_root_list_is_not_a_row(api, desk, key):
+    api.serve({key: "quota exceeded", "code": 7})
     desk.define(rows=".")
 
     assert "quota exceeded" in desk.failure().cause
 
 
-@pytest.mark.parametrize("fine", [{"errors": []}, {"error": None}, {"error": "OK"}, {"error": {"code": 0}}])
+@pytest.mark.parametrize(
+    "fine",
+    [
+        {"errors": []},
+        {"error": None},
+        {"error": "OK"},
+        {"error": {"code": 0, "message": "No error"}},
+        {"status": "failed"},
+    ],
+)
 def test_an_empty_error_field_is_no_error(api, desk, fine):
     api.serve({"data": records(2)} | fine)
     desk.define(rows="data")
 
     assert desk.sync().rows == 2
+
+
+def test_an_empty_fail_when_turns_off_the_built_in_rules(api, desk):
+    api.serve({"data": records(2), "errors": ["of the build that these are the steps of"]})
+    desk.define(rows="data", fail_when=[])
+
+    assert desk.sync().rows == 2
+
+
+@pytest.mark.parametrize(
+    ("rows", "more"), [(records(20), {}), (records(7), {"total": 90}), (records(7), {"more": True})]
+)
+def test_a_repeat_of_a_page_one_that_may_be_capped_is_not_the_end(api, desk, rows, more):
+    api.serve({"data": rows} | more)
+    desk.define(rows="data", paging=PAGE | {"size": 100, "has_more": "more"})
+
+    assert desk.failure().code == "paging-loop"
+
+
+def test_an_ignored_parameter_is_noticed_by_ids_with_no_key(api, desk):
+    api.serve(lambda seen: [{"id": 1, "served": seen.at}])
+    desk.define(paging={"type": "page", "param": "page"})
+
+    assert desk.failure().code == "paging-loop"
+
+
+@pytest.mark.parametrize("paging", [OFFSET, PAGE])
+def test_paging_through_a_star_counts_the_outer_list(api, desk, paging):
+    orders = [{"items": [] if 10 <= n < 20 else records(3 * n + 3, 3 * n)} for n in range(35)]
+    api.serve(lambda seen: {"orders": orders[seen.number("offset") + seen.number("page", 1) * 10 - 10 :][:10]})
+    desk.define(rows="orders[*].items", paging=paging)
+
+    desk.sync()
+
+    assert desk.ids() == [*range(30), *range(60, 105)]
+
+
+@pytest.mark.parametrize("total", [{"total": "total"}, {"total_pages": "pages"}])
+def test_an_order_that_changes_with_every_request_fails(api, desk, total):
+    def answer(seen):
+        rows = random.Random(len(api.seen)).sample(records(100), 10) if seen.number("page") <= 10 else []
+        return {"data": [row | {"served": seen.at} for row in rows], "total": 100, "pages": 10}
+
+    api.serve(answer)
+    desk.define(rows="data", paging=PAGE | total, key="id")
+
+    assert desk.failure().code == "rows-missing"
+
+
+def test_a_slip_in_next_is_noticed_under_any_name(api, desk):
+    api.serve({"data": records(2), "pagination": {"token": "abc"}})
+    desk.define(rows="data", paging=CURSOR | {"next": "pagination.tokn"})
+
+    assert "pagination.token" in desk.failure().cause
+
+
+def test_a_total_that_is_given_only_on_page_one_is_kept(api, desk):
+    api.serve(lambda seen: by_offset(records(25), total=0 if seen.number("offset") else 25)(seen))
+    desk.define(rows="data", paging=COUNTED)
+
+    assert desk.sync().total_met
+
+
+def test_odd_values_in_the_envelope_are_no_trouble(api, desk):
+    api.serve(b'{"data": [{"id": 1}], "title": "caf\xe9", "n": 1e99999999999999999999}')
+    desk.define(rows="data")
+
+    assert desk.sync().rows == 1
+
+
+@pytest.mark.parametrize("on_the_table", [False, True])
+def test_stop_when_makes_a_400_the_end(api, desk, on_the_table):
+    api.serve_pages([records(10), records(20, 10)], past_the_end=Reply({"message": "no such page"}, 400))
+    rule = {"stop_when": ["code=400 && message=no such page"]}
+    desk.define(paging=PAGE, **rule) if on_the_table else desk.define(paging=PAGE | rule)
+
+    assert (desk.sync().stopped_because, len(desk.rows())) == ("`stop_when` matched", 20)
+
+
+def test_stop_when_keeps_the_last_pages_rows(api, desk):
+    api.serve_in_turn(*({"data": [{"id": n}], "next": n + 1, "end_of_stream": n == 1} for n in range(3)))
+    desk.define(rows="data", paging=CURSOR | {"stop_when": "end_of_stream=true"})
+
+    assert (desk.sync().requests, desk.ids()) == (2, [0, 1])

@@ -89,7 +89,7 @@ def test_a_value_stays_one_value_wherever_it_is_put(api, desk):
 
 
 @pytest.mark.parametrize(
-    ("table", "value"), [({"headers": {"X": "{{ vars.x }}"}}, "a\r\nB: c"), ({"path": "/a/{{ vars.x }}"}, "..")]
+    ("table", "value"), [({"headers": {"X": "{{ vars.x }}"}}, "a\r\nB: c"), ({"path": "/a/{{ vars.x }}"}, "")]
 )
 def test_a_value_that_cannot_stay_one_is_refused(api, desk, table, value):
     desk.define({"vars": {"x": value}}, **table)
@@ -152,6 +152,14 @@ def test_a_body_with_a_secret_is_not_redirected_to_another_host(api, other_api, 
     assert (desk.failure().code, other_api.seen) == ("host-not-allowed", [])
 
 
+def test_a_secret_is_masked_when_it_is_trimmed_or_part_of_a_path(api, desk, monkeypatch):
+    monkeypatch.setenv("TAPWELL_SECRET_KEY", "s3cr3t é+/== ")
+    api.serve(Reply({"error": "s3cr3t é+/== is wrong"}, 401), "*")
+    desk.define(path="/{{ secret.key | path }}/x")
+
+    assert "s3cr3t" not in desk.failure().cause
+
+
 def test_a_secret_parameter_is_added_to_a_link_that_lacks_it(api, desk, monkeypatch):
     monkeypatch.setenv("TAPWELL_SECRET_KEY", "k-123")
     api.serve_in_turn(Reply(records(1), headers={"Link": "<?p=2>; rel=next"}), records(2, 1))
@@ -162,8 +170,9 @@ def test_a_secret_parameter_is_added_to_a_link_that_lacks_it(api, desk, monkeypa
     assert api.seen[1].target == "/items?p=2&key=k-123"
 
 
-def test_a_redirect_loop_fails(api, desk):
-    api.serve(Reply(status=302, headers={"Location": "/items"}))
+@pytest.mark.parametrize("location", ["/items", "http://[bad", "file:///etc/hostname"])
+def test_a_redirect_that_leads_nowhere_fails(api, desk, location):
+    api.serve(Reply(status=302, headers={"Location": location}))
     desk.define()
 
     assert desk.failure().code == "link-invalid"

@@ -206,6 +206,12 @@ def test_one_odd_record_is_repaired_and_counted(desk, load_values, odd, stored, 
     assert (desk.column("v"), sum(receipt.repaired.values())) == (["fine", stored], repaired)
 
 
+def test_a_nul_in_a_key_does_not_trouble_later_runs(desk):
+    desk.load({"": 1, "\0": 2, "stored": {"x": 1}, "id": 1})
+
+    assert desk.load({"id": 2}).rows == 1
+
+
 def test_a_repeated_key_that_holds_an_array_is_counted(desk, load_values):
     receipt = load_values(["[1]", '[2], "v": [3]'])
 
@@ -245,7 +251,7 @@ def test_a_row_with_no_key_is_set_aside_with_its_text(desk):
 
 def test_a_key_that_no_record_has_fails_and_proposes_one(api, desk):
     api.serve([{"ticketId": 1}])
-    desk.define(key="ticket_id")
+    desk.define(key="tiket_id")
 
     error = desk.failure()
 

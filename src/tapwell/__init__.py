@@ -12,7 +12,7 @@ from tapwell.core.errors import (
 )
 
 if TYPE_CHECKING:
-    from tapwell.project import Preview, Project
+    from tapwell.project import Preview, Project, State
     from tapwell.runs.receipt import Receipt
 
 __all__ = [
@@ -23,11 +23,12 @@ __all__ = [
     "Receipt",
     "SourceError",
     "SourceUnavailable",
+    "State",
     "TapwellError",
 ]
 
 # Loaded on first use, so that `tapwell --help` does not wait for the engine's libraries.
-_HOMES = {"Preview": "tapwell.project", "Project": "tapwell.project", "Receipt": "tapwell.runs.receipt"}
+_HOMES = dict.fromkeys(["Preview", "Project", "State"], "tapwell.project") | {"Receipt": "tapwell.runs.receipt"}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,19 +2,15 @@
 
 import gc
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import tapwell
-from tapwell.core.errors import DefinitionError, TapwellError
-
-if TYPE_CHECKING:
-    from tapwell import Project
+from tapwell.cli import keeping
+from tapwell.cli.common import AsJson, Names, TableName, Vars, opened_project, parse_vars, reporting_errors
 
 app = typer.Typer(
     help="Turn HTTP APIs into tables.",
@@ -34,9 +30,7 @@ class Format(StrEnum):
     CSV = "csv"
 
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Names = Annotated[list[str] | None, typer.Argument(metavar="[SOURCE[.TABLE]]...", help="Left out: everything.")]
-Vars = Annotated[list[str] | None, typer.Option("--var", metavar="NAME=VALUE", help="Override one of a source's vars.")]
+AsOf = Annotated[str | None, typer.Option(metavar="DATE", help="The day that `today` stands for.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -56,29 +50,6 @@ def _options(
     context.obj = folder
 
 
-@contextmanager
-def _reporting_errors(*, as_json: bool) -> Iterator[None]:
-    try:
-        yield
-    except TapwellError as error:
-        from tapwell.cli.reports import show_error
-
-        show_error(error, as_json=as_json)
-        raise typer.Exit(2 if isinstance(error, DefinitionError) else 1) from None
-
-
-@contextmanager
-def _project(context: typer.Context, *, as_json: bool) -> Iterator["Project"]:
-    with _reporting_errors(as_json=as_json):
-        yield tapwell.Project(context.obj)
-
-
-def _parse_vars(pairs: list[str] | None) -> dict[str, str]:
-    if not all("=" in pair for pair in pairs or ()):
-        raise DefinitionError("value-invalid", "A `--var` has no `=`.", "Write it as `--var NAME=VALUE`.")
-    return dict(pair.split("=", 1) for pair in pairs or ())
-
-
 @app.command()
 def demo(
     context: typer.Context,
@@ -88,7 +59,7 @@ def demo(
     """Start a sample API, sync it and show a query's result."""
     from tapwell.cli.tour import show_demo
 
-    with _reporting_errors(as_json=False):
+    with reporting_errors(as_json=False):
         show_demo(context.obj / folder, keep_serving=serve)
 
 
@@ -101,7 +72,7 @@ def init(
     """Make a project, or add what an existing one lacks."""
     from tapwell.cli.reports import print_json, tell
 
-    with _reporting_errors(as_json=as_json):
+    with reporting_errors(as_json=as_json):
         root = tapwell.Project.init(context.obj / folder).root
     tell(f"{root} is a Tapwell project. Describe an API in sources/NAME.yaml, then run `tapwell check`.")
     if as_json:
@@ -116,13 +87,13 @@ def check(
     var: Vars = None,
     as_json: AsJson = False,
 ) -> None:
-    """Validate the definitions, then try each table's first page."""
+    """Validate the definitions, then sign in and try each table's first page."""
     from tapwell.cli import reports
 
-    with _project(context, as_json=as_json) as project:
+    with opened_project(context, as_json=as_json) as project:
         if offline:
-            return reports.show_valid(project.tables(*names or (), vars=_parse_vars(var)), as_json=as_json)
-        receipts = project.check(*names or (), vars=_parse_vars(var), watch=reports.tell_messages)
+            return reports.show_valid(project.tables(*names or (), vars=parse_vars(var)), as_json=as_json)
+        receipts = project.check(*names or (), vars=parse_vars(var), watch=reports.tell_messages)
     reports.show_receipts(receipts, as_json=as_json, describe=reports.describe_check)
     raise typer.Exit(reports.exit_status(receipts))
 
@@ -130,26 +101,38 @@ def check(
 @app.command()
 def preview(
     context: typer.Context,
-    table: Annotated[str, typer.Argument(metavar="SOURCE.TABLE", help="The table.")],
+    table: TableName,
+    as_of: AsOf = None,
     var: Vars = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a table's first page as it would be stored."""
     from tapwell.cli import reports
 
-    with _project(context, as_json=as_json) as project:
-        shown = project.preview(table, vars=_parse_vars(var), watch=reports.tell_messages)
+    with opened_project(context, as_json=as_json) as project:
+        shown = project.preview(table, as_of=as_of, vars=parse_vars(var), watch=reports.tell_messages)
     reports.show_preview(shown, as_json=as_json)
 
 
 @app.command()
-def sync(context: typer.Context, names: Names = None, var: Vars = None, as_json: AsJson = False) -> None:
+def sync(
+    context: typer.Context,
+    names: Names = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Read everything again, and drop the rows that are gone.")
+    ] = False,
+    as_of: AsOf = None,
+    var: Vars = None,
+    as_json: AsJson = False,
+) -> None:
     """Read tables from their APIs and store them."""
     from tapwell.cli import reports
     from tapwell.cli.progress import live_progress
 
-    with _project(context, as_json=as_json) as project, live_progress() as watch:
-        receipts = project.sync(*names or (), vars=_parse_vars(var), watch=watch, raise_on_failure=False)
+    with opened_project(context, as_json=as_json) as project, live_progress() as watch:
+        receipts = project.sync(
+            *names or (), full=full, as_of=as_of, vars=parse_vars(var), watch=watch, raise_on_failure=False
+        )
     reports.show_receipts(receipts, as_json=as_json, describe=reports.describe_sync)
     raise typer.Exit(reports.exit_status(receipts))
 
@@ -157,7 +140,7 @@ def sync(context: typer.Context, names: Names = None, var: Vars = None, as_json:
 @app.command()
 def sql(
     context: typer.Context,
-    query: Annotated[str, typer.Argument(help="DuckDB SQL. It can only read.")],
+    query: Annotated[str, typer.Argument(help="DuckDB SQL. It cannot change the database.")],
     format: Annotated[
         Format | None, typer.Option(help="Left out: by the ending of the output file, else a table.")
     ] = None,
@@ -166,12 +149,17 @@ def sql(
         bool, typer.Option("--raw-csv", help="Put no ' before text that a spreadsheet would run as a formula.")
     ] = False,
     destination: Annotated[str, typer.Option(metavar="NAME", help="Which destination to query.")] = "default",
+    var: Vars = None,
     as_json: AsJson = False,
 ) -> None:
-    """Query the stored tables."""
+    """Query the stored tables, and live ones."""
+    from tapwell.cli.reports import tell_messages
     from tapwell.cli.results import write_result
 
-    with _project(context, as_json=as_json) as project, project.stream(query, destination=destination) as batches:
+    with (
+        opened_project(context, as_json=as_json) as project,
+        project.stream(query, destination=destination, vars=parse_vars(var), watch=tell_messages) as batches,
+    ):
         write_result(batches, Format.JSON if as_json else format, output, guard_formulas=not raw_csv)
 
 
@@ -185,11 +173,32 @@ def runs(
     """List the receipts of past runs, the newest first."""
     from tapwell.cli import reports
 
-    with _project(context, as_json=as_json) as project:
+    with opened_project(context, as_json=as_json) as project:
         if run_id:
             reports.show_run(project.run(run_id), as_json=as_json)
         else:
             reports.show_runs(project.runs(limit), as_json=as_json)
+
+
+@app.command()
+def login(
+    context: typer.Context,
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A source with `grant: authorization_code`.")],
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address to open.")] = False,
+    var: Vars = None,
+) -> None:
+    """Sign in to a source with OAuth2, in a browser on this or any other machine."""
+    from tapwell.cli.consent import await_answer
+    from tapwell.cli.reports import tell
+
+    with opened_project(context, as_json=False) as project:
+        begun = project.login(source, vars=parse_vars(var))
+        begun.finish(await_answer(begun, opens_browser=not no_browser))
+    tell(f"Signed in. The tokens are in the vault. Next: `tapwell check {source}`.")
+
+
+app.add_typer(keeping.secret, name="secret")
+app.add_typer(keeping.state, name="state")
 
 
 def main() -> None:

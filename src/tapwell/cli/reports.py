@@ -9,7 +9,8 @@ import msgspec
 from tapwell.cli.results import cells_of, write_json
 from tapwell.cli.text import counted, grid, printable
 from tapwell.core.errors import TapwellError
-from tapwell.runs.preview import Preview
+from tapwell.core.templates import to_text
+from tapwell.project import Preview, State
 from tapwell.runs.receipt import Failure, Receipt
 
 _SAMPLE_ROWS = 3
@@ -63,6 +64,14 @@ def describe_sync(receipt: Receipt) -> list[str]:
         lines.append(f'Set aside: {counted(receipt.rejected, "row")}. See `tapwell sql "{query}"`')
     if receipt.duplicates:
         lines.append(f"Duplicates: {counted(receipt.duplicates, 'row')} gave way to a later one with the same key")
+    counts = {
+        "Left out by `where` or a hook": receipt.filtered,
+        "Deleted": receipt.deleted,
+        "With no value in the incremental field": receipt.without_watermark,
+    }
+    lines += [f"{what}: {counted(count, 'row')}" for what, count in counts.items() if count]
+    lines += [f"Unnested: {counted(count, 'row')} in {table}" for table, count in receipt.unnested.items()]
+    lines += [f"Note: {note}" for note in receipt.notes]
     lines += [f"Repaired: {count:,} x {repair}" for repair, count in receipt.repaired.items()]
     return lines + [f"Schema: {change}" for change in receipt.schema_changes]
 
@@ -71,7 +80,7 @@ def describe_check(receipt: Receipt) -> list[str]:
     if receipt.error:
         return [f"{receipt.table}: failed", *_failure_lines(receipt.error)]
     aside = f", and {receipt.rejected:,} that would be set aside (see `tapwell preview`)" if receipt.rejected else ""
-    return [f"{receipt.table}: ok, {counted(receipt.rows, 'row')} on the first page{aside}"]
+    return [f"{receipt.table}: ok, {counted(receipt.rows, 'row')} on the first page{aside}", *receipt.notes]
 
 
 def show_receipts(receipts: list[Receipt], *, as_json: bool, describe: Callable[[Receipt], list[str]]) -> None:
@@ -114,6 +123,17 @@ def show_runs(receipts: list[Receipt], *, as_json: bool) -> None:
     return print(grid(header, rows, right_aligned=range(4, 8)), end="")
 
 
+def show_state(state: State, *, as_json: bool) -> None:
+    if as_json:
+        return print_json(state)
+    marks = {f"watermark of {item}": mark for item, mark in state.watermarks.items()} or {"watermark": state.watermark}
+    periods = (
+        {"periods": f"{len(state.periods)}, from {state.periods[0]} to {state.periods[-1]}"} if state.periods else {}
+    )
+    facts = marks | periods | {"last sync": state.last_sync, "last full sync": state.last_full_sync}
+    return print("".join(f"{printable(name)}: {to_text(value) or 'none'}\n" for name, value in facts.items()), end="")
+
+
 def show_preview(preview: Preview, *, as_json: bool) -> None:
     """Each column is a line, with its type and first values: a record is mostly too wide to lie across a screen."""
     if as_json:
@@ -126,6 +146,8 @@ def show_preview(preview: Preview, *, as_json: bool) -> None:
         ]
         print(grid(["column", "type", *(f"row {number + 1}" for number in range(len(samples)))], lines), end="")
     tell(f"{counted(len(preview.rows), 'row')} on the first page. Nothing was stored.")
+    for note in preview.receipt.notes:
+        tell(note)
     for rejection in preview.rejected:
         tell(f"Would be set aside: {rejection.reason} {_shortened(rejection.raw, 200)}")
 

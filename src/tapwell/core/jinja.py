@@ -1,5 +1,8 @@
 """One template in sandboxed Jinja."""
 
+import html
+from collections.abc import Callable, Iterator
+from datetime import timedelta
 from typing import Any
 from urllib.parse import quote
 
@@ -9,7 +12,8 @@ from jinja2.visitor import NodeTransformer
 
 from tapwell.core.errors import DefinitionError, propose
 from tapwell.core.secrets import Secrets
-from tapwell.core.templates import Context, encode_json, to_text
+from tapwell.core.templates import Context, Within, encode_json, to_text
+from tapwell.core.times import end_of_month, start_of_month
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -25,8 +29,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().getitem(obj, argument)
 
 
-class _WholePath(str):
-    """Text marked `| path`: its slashes stay slashes."""
+class _Verbatim(str):
+    """Text marked `| path` or `| tojson`, which needs no more escaping."""
 
 
 def _defined(value: Any) -> Any:
@@ -35,14 +39,23 @@ def _defined(value: Any) -> Any:
     return value
 
 
-def _segment(value: Any) -> str:
-    if isinstance(value, _WholePath):
-        return value
-    text = to_text(_defined(value))
-    # Servers and proxies resolve dot segments, also when they are percent-encoded.
-    if text in (".", ".."):
-        raise ValueError(f"{text!r} cannot be a segment of a path")
-    return quote(text, safe="")
+def _segment(text: str) -> str:
+    if not text:
+        raise ValueError("an empty value cannot be a segment of a path")
+    # Clients and proxies would resolve a bare dot segment.
+    return text.replace(".", "%2E") if text in (".", "..") else quote(text, safe="")
+
+
+_ESCAPES: dict[Within, Callable[[str], str]] = {
+    "text": str,
+    "path": _segment,
+    "json": lambda text: encode_json(text).decode()[1:-1],
+    "xml": html.escape,
+}
+
+
+def _spelled(value: Any, within: Within) -> str:
+    return value if isinstance(value, _Verbatim) else _ESCAPES[within](to_text(_defined(value)))
 
 
 def _masked(value: Any, secrets: Secrets) -> Any:
@@ -53,10 +66,13 @@ def _masked(value: Any, secrets: Secrets) -> Any:
 _SANDBOX = _Sandbox(undefined=StrictUndefined, keep_trailing_newline=True, comment_start_string="\0{#")
 _SANDBOX.globals.clear()
 _SANDBOX.filters |= {
-    "path": lambda value: _WholePath(to_text(_defined(value))),
-    "tojson": lambda value: encode_json(_defined(value)).decode(),
-    "_text": lambda value: to_text(_defined(value)),
-    "_segment": _segment,
+    "path": lambda value: _Verbatim(to_text(_defined(value))),
+    "tojson": lambda value: _Verbatim(encode_json(_defined(value)).decode()),
+    "start_of_month": start_of_month,
+    "end_of_month": end_of_month,
+    "minus_days": lambda day, days: day - timedelta(days=days),
+    "strftime": lambda moment, pattern: moment.strftime(pattern),
+    "_spelled": _spelled,
     "_masked": _masked,
 }
 
@@ -73,28 +89,43 @@ def _guarded(node: nodes.Expr) -> nodes.Expr:
 
 
 class _Spelling(NodeTransformer):
-    def __init__(self, filter_name: str) -> None:
-        self._filter_name = filter_name
+    def __init__(self, within: Within) -> None:
+        self._within = nodes.Const(within)
 
     def visit_Output(self, output: nodes.Output) -> nodes.Output:
         output.nodes = [
-            part if isinstance(part, nodes.TemplateData) else _filtered(_guarded(part), self._filter_name)
+            part if isinstance(part, nodes.TemplateData) else _filtered(_guarded(part), "_spelled", self._within)
             for part in output.nodes
         ]
         return output
 
 
+def _places(node: nodes.Node, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    match node:
+        case nodes.Name():
+            yield (node.name, *keys)
+        case nodes.Getattr():
+            yield from _places(node.node, (node.attr, *keys))
+        case nodes.Getitem(arg=nodes.Const(value=str(key))):
+            yield from _places(node.node, (key, *keys))
+        case _:
+            for child in node.iter_child_nodes():
+                yield from _places(child)
+
+
 class Expression:
-    def __init__(self, text: str, *, is_path: bool) -> None:
+    def __init__(self, text: str, within: Within) -> None:
         try:
             tree = _SANDBOX.parse(text)
             self.names = meta.find_undeclared_variables(tree)
+            self.places = {place for place in _places(tree) if place[0] in self.names}
             only = _only_expression(tree)
-            self._keeps_type = only is not None and not is_path
+            self._keeps_type = only is not None and within != "path"
+            self.is_bare_name = self._keeps_type and isinstance(only, nodes.Name)
             if only is not None and self._keeps_type:
                 tree = nodes.Template([nodes.Assign(nodes.Name("result", "store"), _guarded(only))])
             else:
-                tree = _Spelling("_segment" if is_path else "_text").visit(tree)
+                tree = _Spelling(within).visit(tree)
             self._template = _SANDBOX.from_string(tree.set_lineno(1).set_environment(_SANDBOX))  # type: ignore[arg-type]
         except (TemplateSyntaxError, RecursionError) as error:
             raise DefinitionError(
@@ -103,18 +134,25 @@ class Expression:
                 "Write it like `{{ vars.name }}`. For literal braces, write `{{ '{{' }}`.",
             ) from error
 
-    def render(self, context: Context) -> Any:
+    def check_names(self, context: Context) -> None:
         if unknown := sorted(self.names - context.keys()):
             raise DefinitionError(
                 "template-invalid", f"`{unknown[0]}` is not a name that can be used here.", propose(unknown[0], context)
             )
+        for name, *keys in self.places:
+            if name == "secret" and keys:
+                context[name].read(keys[0])
+
+    def render(self, context: Context) -> Any:
+        self.check_names(context)
         try:
             if self._keeps_type:
                 value = _defined(self._template.make_module(dict(context)).__dict__["result"])
+                value = str(value[:]) if isinstance(value, str) else value
                 encode_json(value)  # Refuses what no request can hold, such as a method.
                 return value
             return self._template.render(context)
-        except (TemplateError, TypeError, ValueError, ArithmeticError) as error:
+        except (TemplateError, TypeError, ValueError, ArithmeticError, AttributeError, LookupError) as error:
             raise DefinitionError(
                 "template-invalid", f"The template cannot be filled in: {error}", "Correct it, or define the name."
             ) from error

@@ -1,10 +1,11 @@
 """Locks between processes. The system releases them when their holder dies."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
 
-from filelock import ReadWriteLock, Timeout
+from filelock import BaseFileLock, ReadWriteLock, Timeout
 
 # Short tries keep the wait interruptible.
 _TRY_SECONDS = 0.5
@@ -22,3 +23,18 @@ def lease(path: Path, *, writing: bool, on_wait: Callable[[], None] = lambda: No
             except Timeout:
                 on_wait()
         yield
+
+
+@asynccontextmanager
+async def holding(lock: BaseFileLock, on_wait: Callable[[], None] = lambda: None) -> AsyncIterator[None]:
+    while True:
+        try:
+            lock.acquire(blocking=False)
+            break
+        except Timeout:
+            on_wait()
+            await asyncio.sleep(0.05)
+    try:
+        yield
+    finally:
+        lock.release()

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -23,6 +23,8 @@ class Key:
 Step = Key | int | None
 # Given a value, returns its members (a dict), its items (a list), None for null, or anything else for a plain value.
 Opener = Callable[[Any], Any]
+# Where a key is not found as it is written, one that is spelled alike by this function will do.
+Spelling = Callable[[str], str]
 
 
 @dataclass(frozen=True)
@@ -57,28 +59,38 @@ class Path:
     def enters_arrays(self) -> bool:
         return len(self.names) < len(self.steps)
 
-    def find_all(self, root: Any, opener: Opener = lambda value: value) -> list[Any]:
+    def find_all(self, root: Any, opener: Opener = lambda value: value, spell: Spelling | None = None) -> list[Any]:
         """One value for each item that a [*] passes through, with MISSING where the path leads nowhere."""
-        return list(_descend(root, self.steps, opener))
+        return list(_descend(root, self.steps, opener, spell))
 
-    def find(self, root: Any, opener: Opener = lambda value: value) -> Any:
-        return next(_descend(root, self.steps, opener), MISSING)
+    def find(self, root: Any, opener: Opener = lambda value: value, spell: Spelling | None = None) -> Any:
+        return next(_descend(root, self.steps, opener, spell), MISSING)
 
 
-def _descend(value: Any, steps: tuple[Step, ...], opener: Opener) -> Iterator[Any]:
+def _descend(value: Any, steps: tuple[Step, ...], opener: Opener, spell: Spelling | None) -> Iterator[Any]:
     if not steps:
         yield value
         return
     inside, step = opener(value), steps[0]
     if step is None and (inside is None or isinstance(inside, list)):
         for item in inside or ():
-            yield from _descend(item, steps[1:], opener)
+            yield from _descend(item, steps[1:], opener, spell)
     elif isinstance(step, int) and isinstance(inside, list) and -len(inside) <= step < len(inside):
-        yield from _descend(inside[step], steps[1:], opener)
-    elif isinstance(inside, dict) and (found := next((s for s in _spellings(steps) if s[0] in inside), None)):
-        yield from _descend(inside[found[0]], steps[found[1] :], opener)
+        yield from _descend(inside[step], steps[1:], opener, spell)
+    elif isinstance(inside, dict) and (found := next(matching_keys(steps, inside, spell), None)):
+        yield from _descend(inside[found[0]], steps[found[1] :], opener, spell)
     else:
         yield MISSING
+
+
+def matching_keys(steps: tuple[Step, ...], keys: Collection[str], spell: Spelling | None) -> Iterator[tuple[str, int]]:
+    """The keys that the leading steps name, the best first, and how many steps each uses up."""
+    spellings = _spellings(steps)
+    yield from ((name, count) for name, count in spellings if name in keys)
+    if spell:
+        for _, count in spellings:
+            wanted = "__".join(spell(step.name) for step in steps[:count] if isinstance(step, Key))
+            yield from ((key, count) for key in keys if spell(key) == wanted)
 
 
 def _spellings(steps: tuple[Step, ...]) -> list[tuple[str, int]]:

@@ -6,12 +6,16 @@ import html
 import json
 import os
 import re
+from collections.abc import Callable
+from functools import cache
 from urllib.parse import quote, quote_plus
 
 from tapwell.core.errors import DefinitionError, TapwellError
 
 # Masking anything shorter would garble messages and, by the gaps, give the secret away.
 SHORTEST_MASKED = 3
+# What stays as it is in a URL that a user or a server wrote.
+URL_MARKS = "%/:?#[]@!$&'()*+,;=|{}^`\\~"
 
 
 class Secret:
@@ -34,7 +38,9 @@ class Mask:
 
     def add(self, value: str) -> Secret:
         if len(value) >= SHORTEST_MASKED and value not in self._forms:
-            self._forms = self._forms | dict.fromkeys(_forms_of(value))
+            # A server may trim what it echoes.
+            forms = [*_forms_of(value), *_forms_of(value.strip() or value)]
+            self._forms = self._forms | dict.fromkeys(forms)
             self._pattern = None
         return Secret(value)
 
@@ -70,7 +76,13 @@ def _mark(form: str) -> str:
 
 def _forms_of(value: str) -> list[str]:
     data = value.encode(errors="surrogateescape")
-    quoted = [quote(data, safe=""), quote(data), quote_plus(data), quote(data, safe="/?:@!$'()*,")]
+    quoted = [
+        quote(data, safe=""),
+        quote(data),
+        quote_plus(data),
+        quote(data, safe="/?:@!$'()*,"),
+        quote(data, safe=URL_MARKS),
+    ]
     escaped = [json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]]
     return [
         value,
@@ -87,13 +99,18 @@ def _forms_of(value: str) -> list[str]:
 
 
 class Secrets:
-    """Reads `secret.NAME`, and tells the mask."""
+    """Reads `secret.NAME` from the environment, else from the vault, and tells the mask."""
 
-    def __init__(self) -> None:
+    def __init__(self, from_vault: Callable[[str], str | None]) -> None:
         self.mask = Mask()
+        self._from_vault = cache(from_vault)
 
     def read(self, name: str) -> Secret:
-        variable = "TAPWELL_SECRET_" + re.sub(r"\W", "_", name).upper()
-        if value := os.environ.get(variable):
+        if value := os.environ.get(secret_variable(name)) or self._from_vault(name):
             return self.mask.add(value)
-        raise DefinitionError("secret-missing", f"The secret `{name}` has no value.", f"Set the variable {variable}.")
+        mend = f"Run `tapwell secret set {name}`, or set the variable {secret_variable(name)}."
+        raise DefinitionError("secret-missing", f"The secret `{name}` has no value.", mend)
+
+
+def secret_variable(name: str) -> str:
+    return "TAPWELL_SECRET_" + re.sub(r"\W", "_", name).upper()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema, model_validator
 from pydantic_core import PydanticCustomError, core_schema
@@ -45,6 +45,16 @@ def parsed_by(parse: Callable[[Any], Any], *json_types: str) -> GetPydanticSchem
     )
 
 
+def shorthand_for(key: str) -> GetPydanticSchema:
+    """Marks settings that may be written as the value of this one key, as in `paging: none`."""
+    return GetPydanticSchema(
+        lambda source, handler: core_schema.no_info_before_validator_function(
+            lambda value: {key: value} if isinstance(value, str) else value, handler(source)
+        ),
+        lambda schema, handler: {"anyOf": [{"type": "string"}, handler(schema)]},
+    )
+
+
 def as_text(value: Any) -> str:
     """A number stands for its own spelling, so `password: 1234` needs no quotes."""
     if isinstance(value, bool) or not isinstance(value, str | int | Decimal):
@@ -73,6 +83,7 @@ Item = TypeVar("Item")
 Text = Annotated[str, parsed_by(as_text, "string", "number")]
 Seconds = Annotated[float, parsed_by(parse_duration, "string", "number")]
 PositiveSeconds = Annotated[float, parsed_by(_parse_positive_duration, "string", "number")]
+Method = Annotated[Literal["GET", "POST"], BeforeValidator(lambda value: str(value).upper())]
 Count = Annotated[int, Field(ge=1)]
 InRecord = Annotated[Path, parsed_by(lambda text: Path.parse(as_text(text)), "string")]
 InRequest = Annotated[RequestPlace, parsed_by(lambda text: RequestPlace.parse(as_text(text)), "string")]

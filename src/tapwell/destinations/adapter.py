@@ -1,8 +1,9 @@
 """What the load logic needs of a database."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -46,9 +47,19 @@ class Session(Protocol):
 
     def widen(self, table: TableName, column: Column, to: ColumnType, *, keep_values: bool) -> None: ...
 
+    def attach_live(self, path: Path, schemas: Collection[str]) -> None: ...
+
     def insert(self, table: TableName, rows: pa.RecordBatchReader, count: int) -> None: ...
 
-    def delete_matching(self, table: TableName, keys: pa.RecordBatchReader) -> None: ...
+    def count_lossy(self, table: TableName, column: Column, to: ColumnType) -> int:
+        """How many stored values `widen` would change or refuse."""
+
+    def delete_matching(self, table: TableName, keys: pa.RecordBatchReader, *, others: bool = False) -> None:
+        """With `others`, the rows that match none of the keys go instead."""
+
+    def select_matching(
+        self, table: TableName, columns: Sequence[Column], keys: pa.RecordBatchReader
+    ) -> pa.RecordBatchReader: ...
 
 
 class Destination(Protocol):

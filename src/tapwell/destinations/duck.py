@@ -1,8 +1,9 @@
 """DuckDB as a destination, and as scratch space."""
 
+import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ _LOAD_THREADS = 4
 _ROW_GROUP_ROWS = 32768
 OUTSIDE_LOCK_WAIT_SECONDS = 60
 
+_NAME = re.compile(r'"[^"]*"|\w+|\.')
 _SPELLINGS = {
     "unknown": "VARCHAR",
     "text": "VARCHAR",
@@ -49,17 +51,18 @@ def _literal(text: object) -> str:
     return "'{}'".format(str(text).replace("'", "''"))
 
 
-def _first_lines(error: Exception) -> str:
+def first_lines(error: Exception) -> str:
     return str(error).split("\n\nLINE")[0].split("\nStack Trace")[0].strip().replace("\n", " ").rstrip(".")
 
 
 @contextmanager
-def scratch(*, is_bounded: bool = True) -> Iterator[duckdb.DuckDBPyConnection]:
+def scratch(timezone: str = "UTC", *, is_bounded: bool = True) -> Iterator[duckdb.DuckDBPyConnection]:
     with tempfile.TemporaryDirectory(prefix="tapwell-") as spill:
         config = _NO_DOWNLOADS | {"temp_directory": spill}
         with duckdb.connect(config=config | ({"memory_limit": _LOAD_MEMORY} if is_bounded else {})) as connection:
             if is_bounded:
                 connection.execute(f"SET threads = least(current_setting('threads'), {_LOAD_THREADS})")
+            connection.execute(f"SET TimeZone = {_literal(timezone)}")
             yield connection
 
 
@@ -77,22 +80,25 @@ class DuckDestination:
         """With no file yet, a reading session sees an empty database."""
         try:
             if not writing and not self.exists:
-                with scratch(is_bounded=False) as connection:
-                    yield DuckSession(connection, self.timezone)
+                with scratch(self.timezone, is_bounded=False) as connection:
+                    yield DuckSession(connection)
                 return
             self.path.parent.mkdir(parents=True, exist_ok=True)
             lock = self.path.with_name(f".{self.path.name}.lock")
-            with lease(lock, writing=writing, on_wait=on_wait), scratch(is_bounded=writing) as connection:
+            with (
+                lease(lock, writing=writing, on_wait=on_wait),
+                scratch(self.timezone, is_bounded=writing) as connection,
+            ):
                 self._attach(connection, writing=writing, on_wait=on_wait)
                 if writing:
                     connection.begin()
-                yield DuckSession(connection, self.timezone)
+                yield DuckSession(connection)
                 if writing:
                     connection.commit()
         except (duckdb.Error, OSError) as error:
             raise DestinationError(
                 "destination-failed",
-                f"{self.path.name} could not be {'written' if writing else 'read'}: {_first_lines(error)}.",
+                f"{self.path.name} could not be {'written' if writing else 'read'}: {first_lines(error)}.",
                 "Mend that and run again. The tables are as they were.",
             ) from error
 
@@ -109,7 +115,7 @@ class DuckDestination:
                 if not any(words in str(error) for words in ("Could not set lock", "already open in")):
                     raise
                 if time.monotonic() > give_up_at:
-                    cause = f"Another program holds {self.path.name}: {_first_lines(error)}."
+                    cause = f"Another program holds {self.path.name}: {first_lines(error)}."
                     raise DestinationError("destination-busy", cause, "Close it, and run again.") from error
             on_wait()
             time.sleep(0.2)
@@ -118,14 +124,12 @@ class DuckDestination:
 @dataclass(frozen=True)
 class DuckSession:
     connection: duckdb.DuckDBPyConnection
-    timezone: str
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql, parameters).fetchall()
 
     def query(self, sql: str) -> pa.RecordBatchReader:
         try:
-            self.connection.execute(f"SET TimeZone = {_literal(self.timezone)}")
             result = self.connection.sql(sql)
             if result is None:
                 raise duckdb.InvalidInputException("It gives no result")
@@ -159,7 +163,7 @@ class DuckSession:
     def widen(self, table: TableName, column: Column, to: ColumnType, *, keep_values: bool) -> None:
         name = quote(column.name)
         # By way of text, since a double cast straight to a decimal shows its binary digits.
-        text = _AS_TEXT.get(column.type.name, "{0}::VARCHAR").format(name) if keep_values else "NULL"
+        text = _as_text(column) if keep_values else "NULL"
         self.execute(f"ALTER TABLE {table.sql} ALTER {name} TYPE {self.spell(to)} USING ({text})::{self.spell(to)}")
 
     def insert(self, table: TableName, rows: pa.RecordBatchReader, count: int) -> None:
@@ -167,9 +171,35 @@ class DuckSession:
         self.execute(f"SET preserve_insertion_order = {count <= _ROW_GROUP_ROWS}")
         self._with_incoming(rows, f"INSERT INTO {table.sql} BY NAME SELECT * FROM incoming")
 
-    def delete_matching(self, table: TableName, keys: pa.RecordBatchReader) -> None:
-        same = " AND ".join(f"stored.{name} = incoming.{name}" for name in map(quote, keys.schema.names))
-        self._with_incoming(keys, f"DELETE FROM {table.sql} stored WHERE EXISTS (FROM incoming WHERE {same})")
+    def count_lossy(self, table: TableName, column: Column, to: ColumnType) -> int:
+        name, text = quote(column.name), _as_text(column)
+        cast = f"TRY_CAST({text} AS {self.spell(to)})"
+        if column.type.name not in ("text", "unknown"):
+            is_kept = f"TRY_CAST({cast}::VARCHAR AS {self.spell(column.type)}) = {name}"
+        elif to.name in ("integer", "decimal"):  # These casts round.
+            is_kept = f"{cast}::DOUBLE = TRY_CAST({name} AS DOUBLE)"
+        else:
+            is_kept = f"{cast} IS NOT NULL" + (f" AND length({name}) = 10" if to.name == "date" else "")
+        return int(self.execute(f"SELECT count({name}) FROM {table.sql} WHERE ({is_kept}) IS NOT TRUE")[0][0])
+
+    def delete_matching(self, table: TableName, keys: pa.RecordBatchReader, *, others: bool = False) -> None:
+        self._with_incoming(keys, f"DELETE FROM {table.sql} stored WHERE {'NOT' if others else ''} {_matches(keys)}")
+
+    def select_matching(
+        self, table: TableName, columns: Sequence[Column], keys: pa.RecordBatchReader
+    ) -> pa.RecordBatchReader:
+        self.connection.register("incoming", keys)
+        names = ", ".join(quote(column.name) for column in columns)
+        return self.query(f"SELECT {names} FROM {table.sql} stored WHERE {_matches(keys)}")
+
+    def attach_live(self, path: Path, schemas: Collection[str]) -> None:
+        """The tables in that file come before stored ones of the same name."""
+        (stored,) = self.execute("SELECT current_database()")[0]
+        known = self.execute("SELECT schema_name FROM duckdb_schemas() WHERE database_name = ?", [stored])
+        self.execute(f"ATTACH {_literal(path)} AS tapwell_live (READ_ONLY)")
+        places = [f"{stored}.main", *(f"tapwell_live.{quote(schema)}" for schema in schemas)]
+        places += [f"{stored}.{quote(name)}" for (name,) in known if name.lower() in map(str.lower, schemas)]
+        self.execute(f"SET search_path = {_literal(','.join(places))}")
 
     def _with_incoming(self, rows: pa.RecordBatchReader, sql: str) -> None:
         self.connection.register("incoming", rows)
@@ -177,8 +207,26 @@ class DuckSession:
         self.connection.unregister("incoming")
 
 
+def tables_named_in(query: str) -> set[tuple[str, str]]:
+    """Every `a.b` outside strings and comments, in lower case."""
+    text = query.encode(errors="replace")
+    starts = [start for start, _ in duckdb.tokenize(query)]
+    tokens = [_NAME.match(text[start:].decode(errors="replace")) for start in starts]
+    words = [(token[0].strip('"') if token else "").lower() for token in tokens]
+    return {(words[index - 1], words[index + 1]) for index in range(1, len(words) - 1) if words[index] == "."}
+
+
+def _as_text(column: Column) -> str:
+    return _AS_TEXT.get(column.type.name, "{0}::VARCHAR").format(quote(column.name))
+
+
+def _matches(keys: pa.RecordBatchReader) -> str:
+    same = " AND ".join(f"stored.{name} = incoming.{name}" for name in map(quote, keys.schema.names))
+    return f"EXISTS (FROM incoming WHERE {same})"
+
+
 def _query_error(error: Exception) -> DefinitionError:
     mend = "Correct it. `SHOW ALL TABLES` lists what has been synced."
     if "read-only" in str(error):
         mend = "Queries only read. To change the database, open it with DuckDB itself."
-    return DefinitionError("query-failed", f"The query failed: {_first_lines(error)}.", mend)
+    return DefinitionError("query-failed", f"The query failed: {first_lines(error)}.", mend)

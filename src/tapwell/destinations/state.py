@@ -1,5 +1,7 @@
 """A table's state lives in its destination, and is committed with its rows."""
 
+from datetime import date, datetime
+
 import msgspec
 
 from tapwell.core.errors import DestinationError
@@ -12,12 +14,27 @@ STATES = TableName("_tapwell", "tables")
 REJECTED = TableName("_tapwell", "rejected")
 
 
+class Watermark(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Each is an instant or an integer. `pending` was seen by a run during which rows moved: the next may take it."""
+
+    value: datetime | int | None = None
+    pending: datetime | int | None = None
+
+
 class TableState(msgspec.Struct, frozen=True):
     version: int = STATE_VERSION
     # The id of the run that committed last. A commit compares and swaps it, so a stale process cannot overwrite.
     generation: str | None = None
     shape: Field = msgspec.field(default_factory=new_shape)
     columns: list[Column] = msgspec.field(default_factory=list)
+    # Digests of the definition: what the columns were made for, and what the marks below were reached under.
+    layout: str = ""
+    selection: str = ""
+    watermarks: dict[str, Watermark] = msgspec.field(default_factory=dict)  # By `for_each` item.
+    parent_seen_at: datetime | None = None
+    periods: dict[date, date] = msgspec.field(default_factory=dict)  # The `today` of the run that last read each.
+    synced_at: datetime | None = None
+    full_at: datetime | None = None
 
 
 class _Versioned(msgspec.Struct):
@@ -39,7 +56,7 @@ def read_state(session: Session, table: TableName) -> TableState:
         raise DestinationError("format-too-new", cause, "Upgrade Tapwell.")
     state = msgspec.json.decode(rows[0][0], type=TableState)
     # Dropping a table is how a user starts it afresh.
-    return state if has_table else TableState(generation=f"{state.generation} dropped")
+    return state if has_table or not state.synced_at else TableState(generation=f"{state.generation} dropped")
 
 
 def write_state(session: Session, table: TableName, state: TableState) -> None:

@@ -1,6 +1,7 @@
 """The public library: a folder of definitions, and the verbs on it."""
 
+from tapwell.project.marks import State
 from tapwell.project.project import Project
-from tapwell.runs.preview import Preview
+from tapwell.project.trials import Preview
 
-__all__ = ["Preview", "Project"]
+__all__ = ["Preview", "Project", "State"]

@@ -2,23 +2,32 @@
 
 import re
 from typing import Annotated, Any, ClassVar, Literal
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from tapwell.core.places import Path, check_header_name
+from tapwell.core.rules import Rules, When
 from tapwell.core.settings import (
     Count,
     InRecord,
     InResponse,
+    Method,
     OneOrMany,
     PositiveSeconds,
     Settings,
     Text,
+    shorthand_for,
 )
+from tapwell.core.times import Zone
 from tapwell.destinations.load import Mode
+from tapwell.records.declared import ColumnOrDrop
+from tapwell.records.formats import Format
 from tapwell.records.names import MAX_NAME_BYTES
+from tapwell.runs.history import HistoryOrWord
+from tapwell.runs.incremental import Incremental
 from tapwell.sources.auth import Auth
+from tapwell.sources.hooks import HookNames
+from tapwell.sources.pace import RateLimit
 from tapwell.sources.paging.kinds import Paging
 from tapwell.sources.retry import Retry
 
@@ -26,15 +35,6 @@ from tapwell.sources.retry import Retry
 def check_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w-]*", name) or len(name.encode()) > MAX_NAME_BYTES:
         raise ValueError(f"a name has letters, digits, `_` and `-`, and at most {MAX_NAME_BYTES} bytes")
-    return name
-
-
-def _check_timezone(name: str) -> str:
-    try:
-        if name != "UTC":  # Which needs no zone files.
-            ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError) as error:
-        raise ValueError("it must be a time zone such as `Europe/Oslo`") from error
     return name
 
 
@@ -55,27 +55,33 @@ class ProjectSettings(Settings):
 
     not_built = ("store", "on_failure")
 
-    timezone: Annotated[str, AfterValidator(_check_timezone)] = Field(
-        "UTC", description="The zone of `today` and `now`, and of times in queries."
+    timezone: Zone = Field(
+        "UTC",
+        validate_default=True,
+        description="The zone of `today` and `now`, of declared times that name none, and of queries.",
     )
     destinations: dict[str, Text] = Field(
         {}, description="Paths that end in `.duckdb`, by name. `default` is `data.duckdb` unless it is set here."
     )
 
 
+class ParentSettings(Settings):
+    """The table is read once for each row of another. Also written `parent: TABLE`."""
+
+    table: str = Field(description="A table of the same source.")
+    where: Text | None = Field(None, description="SQL over the parent's columns, for the rows that have children.")
+
+
+ParentOrName = Annotated[ParentSettings, shorthand_for("table")]
+
+
 class TableSettings(Settings):
     """A table. Any of these keys, set on the source, is the default of its tables."""
 
-    not_built: ClassVar[tuple[str, ...]] = (
-        *("incremental", "history", "parent", "for_each", "deleted_when", "on_delete", "version_field", "columns"),
-        *("other_columns", "where", "unnest", "format", "live", "hooks", "schedule", "operation"),
-        *("retry_when", "empty_when", "fail_when", "stop_when"),
-    )
+    not_built: ClassVar[tuple[str, ...]] = ("schedule", "operation")
 
     path: OneOrMany[Text] | None = Field(None, description="The endpoint, below `base_url`. A list feeds one table.")
-    method: Annotated[
-        Literal["GET", "POST"], BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
-    ] = Field("GET", description="With a `body` or `form`, the default is POST.")
+    method: Method = Field("GET", description="With a `body` or `form`, the default is POST.")
     params: dict[str, Any] = Field({}, description="Query parameters. A list repeats one, and `null` removes one.")
     headers: dict[Annotated[str, AfterValidator(check_header_name)], Any] = Field(
         {}, description="Request headers. `null` removes one that the source sets."
@@ -87,23 +93,56 @@ class TableSettings(Settings):
     key: OneOrMany[Annotated[InRecord, AfterValidator(_check_key)]] = Field(
         (), description="The field, or list of fields, that tells records apart. A run keeps the last row of each."
     )
-    mode: Mode = Field("replace", description="`replace` the table, `append` to it, or `merge` whole rows by `key`.")
+    mode: Mode | None = Field(
+        None,
+        description="`replace`, `append`, `merge` or `patch`. Left out: `merge` with `incremental`, else `replace`.",
+    )
     allow_empty: bool = Field(False, description="Whether an empty result may replace a table that has rows.")
     timeout: PositiveSeconds = Field(
         "60s", validate_default=True, description="The longest silence. A whole response may take ten times this."
     )
     destination: str = Field("default", description="One of the `destinations` in `tapwell.yaml`.")
+    format: Format | None = Field(None, description="`json`, `jsonl`, `csv` or `xml`. Left out: by the content type.")
+    retry_when: When = Field(Rules(), description="Rules for a response that means: wait, and ask again.")
+    empty_when: When = Field(Rules(), description="Rules for a response that means: no rows.")
+    fail_when: When = Field(
+        Rules(), description="Rules for a response that fails the run. `[]` turns off the built-in ones."
+    )
+    stop_when: When = Field(Rules(), description="As in `paging`, whose own comes first.")
+    incremental: Incremental | None = Field(None, description="Read only what changed.")
+    history: HistoryOrWord | None = Field(None, description="Keep a snapshot for each day or month.")
+    parent: ParentOrName | None = Field(None, description="Read once for each row of another table.")
+    for_each: list[Any] | str | None = Field(None, description="Read once for each `item` of this list.")
+    version_field: InRecord | None = Field(None, description="Of two rows with one key, the greater value here wins.")
+    deleted_when: When = Field(Rules(), description="Rules for a record that reports a deletion.")
+    on_delete: Literal["mark", "remove"] = Field(
+        "mark", description="`mark` sets `_deleted_at`; `remove` deletes the row."
+    )
+    columns: dict[str, ColumnOrDrop] = Field({}, description="Columns to split out, type, compute or drop, by name.")
+    other_columns: Literal["keep", "drop"] = Field(
+        "keep", description="`keep` or `drop` the fields that `columns` does not name."
+    )
+    where: Text | None = Field(None, description="SQL over the columns, for the rows to keep.")
+    unnest: OneOrMany[InRecord] = Field((), description="Arrays that become the tables `TABLE__NAME`.")
+    live: bool = Field(False, description="Whether it is fetched whenever a query names it, and never stored.")
+    hooks: HookNames = Field({}, validate_default=True, description="Functions in `hooks.py`.")
 
 
 class SourceSettings(TableSettings):
     """`sources/NAME.yaml`: an API and its tables, which are stored in the schema NAME."""
 
-    not_built = (*TableSettings.not_built, "rate_limit", "api", "version", "environment", "spec")
+    not_built = (*TableSettings.not_built, "api", "version", "environment", "spec")
 
     base_url: Text = Field("", description="What every `path` is below. Credentials go only to its origin.")
     auth: Auth | None = Field(None, description="How to sign in.")
     vars: dict[str, Any] = Field({}, description="Values for `{{ vars.NAME }}`. `--var NAME=VALUE` overrides one.")
     concurrency: Count = Field(16, description="The most requests at once, across all the source's tables.")
+    rate_limit: OneOrMany[RateLimit] = Field(
+        (), description="Such as `10/s` or `[10/s, 5000/h]`, across all its tables."
+    )
+    expired_when: When = Field(
+        Rules(), description="For an `auth` hook: rules for an answer that means expiry. 401 does."
+    )
     retry: Retry = Field({}, validate_default=True, description="How passing failures are retried.")
     allowed_hosts: OneOrMany[Annotated[Text, AfterValidator(_check_host)]] = Field(
         (), description="Other hosts, or host:port, that links and redirects may take credentials to."

@@ -1,32 +1,75 @@
 """A project's files, as they are at this moment."""
 
-from collections.abc import Callable, Mapping
-from datetime import UTC
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from tapwell.core.errors import DefinitionError, propose
+from tapwell.core.errors import DefinitionError, DestinationError, TapwellError, propose
 from tapwell.core.secrets import Secrets
 from tapwell.core.templates import Template, to_text
 from tapwell.destinations.adapter import Destination, TableName
 from tapwell.destinations.duck import DuckDestination
+from tapwell.project.connecting import Connector, Surroundings
 from tapwell.project.definitions import ProjectSettings, check_name
-from tapwell.project.planning import Source, SourcePlanner, select
+from tapwell.project.hooks_file import HooksFile
+from tapwell.project.planning import Planner
+from tapwell.project.source import Source, Table, select
 from tapwell.project.yaml_file import YamlFile
 from tapwell.runs.plan import TablePlan
+from tapwell.store.vault import Vault
 
 SETTINGS_FILE = "tapwell.yaml"
-_RESERVED_SCHEMAS = ("_tapwell", "information_schema", "pg_catalog", "system", "temp", "tapwell_destination")
+OWN_FOLDER = ".tapwell"
+_RESERVED_SCHEMAS = (
+    "_tapwell",
+    "information_schema",
+    "pg_catalog",
+    "system",
+    "temp",
+    "tapwell_destination",
+    "tapwell_live",
+)
+
+
+@contextmanager
+def writing_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"{error.filename} cannot be written: {error.strerror}."
+        raise DestinationError("disk-failed", cause, "Check the path, its permissions and the disk.") from error
+
+
+def own_folder(root: Path) -> Path:
+    """It ignores itself, so it stays out of git in a project that `init` did not make."""
+    folder = root / OWN_FOLDER
+    if not (folder / ".gitignore").exists():
+        with writing_files():
+            folder.mkdir(mode=0o700, exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+    return folder
+
+
+def vault_of(root: Path) -> Vault:
+    return Vault(root / OWN_FOLDER, partial(own_folder, root))
+
+
+def secret_key(name: str) -> str:
+    """The vault folds names as their variables do."""
+    return name.lower().replace("-", "_")
 
 
 class Folder:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, overrides: Mapping[str, Any] | None = None) -> None:
         self.root = root
-        self.secrets = Secrets()
         self._file = YamlFile(root / SETTINGS_FILE, SETTINGS_FILE)
         self.settings = self._file.read(ProjectSettings)
+        vault = vault_of(root)
+        self.secrets = Secrets(lambda name: vault.get("secret", secret_key(name)))
+        self._around = Surroundings(self.secrets, vault, HooksFile(root), self.settings.timezone, overrides or {})
+        self.connector = cache(lambda source: Connector(source, self._around))
 
     def destination(self, name: str) -> Destination:
         addresses = {"default": "data.duckdb"} | self.settings.destinations
@@ -38,45 +81,70 @@ class Folder:
                 code = "not-built" if address.startswith("postgres") else "value-invalid"
                 cause = f"The destination `{name}` is not a DuckDB file, the only kind in this version."
                 raise DefinitionError(code, cause, "Give a path that ends in `.duckdb`.")
-        return DuckDestination(self.root / Path(address).expanduser(), self.settings.timezone)
+        return DuckDestination(self.root / Path(address).expanduser(), str(self.settings.timezone))
 
-    def sources(self) -> dict[str, Callable[[], Source]]:
-        """A file is read only when it is asked for, so a mistake in one source does not block another."""
-        found: dict[str, Callable[[], Source]] = {}
+    @cached_property
+    def _paths(self) -> dict[str, Path]:
+        found: dict[str, Path] = {}
         for path in sorted((self.root / "sources").glob("[!.]*")):
             if path.suffix.lower() in (".yaml", ".yml"):
                 if path.stem.lower() in map(str.lower, found):
                     cause = f"sources/{path.name}:1: Another file also defines the source `{path.stem}`."
                     raise DefinitionError("value-invalid", cause, "Rename or remove one of the two.")
-                found[path.stem] = cache(partial(_read_source, path))
+                found[path.stem] = path
         return found
 
-    def whereabouts(self, name: str) -> tuple[TableName, Destination]:
-        """Where `SOURCE.TABLE` is stored. Unlike a plan, this needs none of the source's secrets."""
-        (source, table), *_ = select(self.sources(), (name,))
-        return TableName(source.name, table), self.destination(source.setting(table, "destination")[0])
+    @cached_property
+    def _sources(self) -> dict[str, Callable[[], Source]]:
+        """A file is read only when it is asked for, so a mistake in one source does not block another."""
+        return {name: cache(partial(_read_source, path)) for name, path in self._paths.items()}
 
-    def plans(self, names: tuple[str, ...], overrides: Mapping[str, Any]) -> list[TablePlan]:
-        tables = select(self.sources(), names)
+    def tables(self, *names: str) -> list[Table]:
+        tables = select(self._sources, names)
         if not tables:
             raise DefinitionError("name-unknown", "The project has no sources.", "Write one in `sources/NAME.yaml`.")
-        known = [name for source, _ in tables for name in source.settings.vars]
-        for name in overrides.keys() - known:
+        return tables
+
+    def table(self, name: str) -> Table:
+        first, *others = self.tables(name)
+        if others:
+            choices = ", ".join(f"{table.source.name}.{table.name}" for table in (first, *others))
+            raise DefinitionError("name-unknown", f"`{name}` has several tables.", f"Name one of: {choices}.")
+        return first
+
+    def live_tables(self, named: Iterable[tuple[str, str]]) -> list[Table]:
+        """The live ones among (schema, table) pairs in lower case. A source with none need not even be valid."""
+        pairs = set(named)
+        schemas = {schema for schema, _ in pairs}
+        sources = [
+            name
+            for name, path in self._paths.items()
+            if name.lower() in schemas and b"live" in path.read_bytes().replace(b"\0", b"")
+        ]
+        tables = select(self._sources, tuple(sources)) if sources else []
+        return [
+            table
+            for table in tables
+            if table.settings.live and (table.source.name.lower(), table.name.lower()) in pairs
+        ]
+
+    def whereabouts(self, table: Table) -> tuple[TableName, Destination]:
+        """Unlike a plan, this needs none of the source's secrets."""
+        return TableName(table.source.name, table.name), self.destination(table.settings.destination)
+
+    def plans(self, tables: list[Table]) -> list[TablePlan]:
+        known = [name for table in tables for name in table.source.settings.vars]
+        for name in self._around.overrides.keys() - known:
             mend = propose(name, known) if known else "Give it a default under `vars` in the source."
             raise DefinitionError("name-unknown", f"No source here has `{name}` among its `vars`.", mend)
-        timezone = UTC if self.settings.timezone == "UTC" else ZoneInfo(self.settings.timezone)
-        planner = cache(
-            partial(
-                SourcePlanner,
-                secrets=self.secrets,
-                overrides=overrides,
-                timezone=timezone,
-                destination=self.destination,
-            )
-        )
+        with self.masking():
+            return [Planner(self.connector(table.source), self.destination).plan(table) for table in tables]
+
+    @contextmanager
+    def masking(self) -> Iterator[None]:
         try:
-            return [planner(source).plan(table) for source, table in tables]
-        except DefinitionError as error:
+            yield
+        except TapwellError as error:
             raise self.secrets.mask.hide_in(error) from None
 
 

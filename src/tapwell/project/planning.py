@@ -1,206 +1,268 @@
-"""From a source's settings to plans that can run. Every mistake is found here, before any request."""
+"""From a table's settings to a plan that can run. Every mistake is found here, before any request."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime
 from typing import Any
 
-from tapwell.core.errors import DefinitionError, KeyPath, propose
-from tapwell.core.secrets import Secrets
+from tapwell.core.errors import DefinitionError, propose
 from tapwell.core.templates import Context, Template, encode_json, to_text
 from tapwell.destinations.adapter import Destination, TableName
-from tapwell.project.definitions import SourceSettings, TableSettings
-from tapwell.project.yaml_file import YamlFile
-from tapwell.runs.plan import TablePlan, clock_names
-from tapwell.sources.client import Connection
-from tapwell.sources.endpoint import Endpoint
-from tapwell.sources.paging.kinds import ByCursor, ByRange, Counted, Paged
-from tapwell.sources.request import Origin, join_url, origin_of
+from tapwell.destinations.load import Mode
+from tapwell.project.connecting import Connector, spelling_of
+from tapwell.project.shaping import ShapingPlanner, check_sql
+from tapwell.project.source import Table
+from tapwell.runs.agenda import window_names
+from tapwell.runs.incremental import Window
+from tapwell.runs.plan import Digests, Parent, TablePlan, clock_names
+from tapwell.sources.auth.grant import Renewing
+from tapwell.sources.client import Handling
+from tapwell.sources.endpoint import Endpoint, RequestTemplate
+from tapwell.sources.page import PageReader
+from tapwell.sources.paging.kinds import ByCursor, ByRange, Counted, NoPaging, Paged
+from tapwell.sources.request import origin_of
 
-# These change how a table is fetched or stored, not which rows are read, so a stage outlives an edit to them.
-_NOT_IN_FINGERPRINT = {"tables", "timeout", "retry", "concurrency", "allow_empty", "mode", "allowed_hosts"}
-
-
-class Source:
-    def __init__(self, name: str, file: YamlFile) -> None:
-        self.name, self.file = name, file
-        self.settings = file.read(SourceSettings)
-        with file.locating():
-            if not self.settings.tables:
-                raise DefinitionError("key-missing", "`tables` is empty.", "Add a table with a `path`.", ("tables",))
-            folded = [table.lower() for table in self.settings.tables]
-            for table in self.settings.tables:
-                if folded.count(table.lower()) > 1:
-                    cause = f"Two tables are named `{table}` but for letter case, which the database ignores."
-                    raise DefinitionError("value-invalid", cause, "Rename one.", ("tables", table))
-
-    def setting(self, table: str, key: str) -> tuple[Any, KeyPath]:
-        """A table's value for a key, and where it was written."""
-        own = self.settings.tables[table]
-        if key in self.settings.model_fields_set - own.model_fields_set:
-            return getattr(self.settings, key), (key,)
-        return getattr(own, key), ("tables", table, key)
+# What decides a table's columns; with that, which of the API's rows it holds; and with that, how they are read.
+_LAYOUT = ("columns", "other_columns", "unnest", "deleted_when", "on_delete", "history", "parent")
+_SELECTION = ("path", "params", "body", "form", "where", "columns", "other_columns", "unnest", "parent")
+_STAGE = ("method", "headers", "rows", "paging", "key", "format", "incremental", "hooks", "empty_when", "stop_when")
+_SOME_DAY = datetime(2000, 1, 1, tzinfo=UTC)
 
 
-class SourcePlanner:
-    def __init__(
-        self,
-        source: Source,
-        *,
-        secrets: Secrets,
-        overrides: Mapping[str, Any],
-        timezone: tzinfo,
-        destination: Callable[[str], Destination],
-    ) -> None:
-        self._source, self._settings = source, source.settings
-        self._timezone, self._destination = timezone, destination
-        self._clock = clock_names(datetime.now(UTC), timezone)
-        with source.file.locating():
-            own = {name: value for name, value in self._settings.vars.items() if name not in overrides}
-            filled = Template(own, ("vars",)).render({"secret": secrets, **self._clock})
-            self._names: Context = {"secret": secrets, "vars": filled | dict(overrides)}
-            self._base_url = self._fill(self._settings.base_url, ("base_url",))
-            self._connection = self._connect(secrets)
+class Planner:
+    def __init__(self, connector: Connector, destination: Callable[[str], Destination]) -> None:
+        self._connector, self._source, self._destination = connector, connector.source, destination
 
-    def _fill(self, text: str, at: KeyPath) -> str:
-        return to_text(Template(text, at).render(self._names))
+    def plan(self, table: Table, descendants: tuple[str, ...] = ()) -> TablePlan:
+        settings, file = table.settings, self._source.file
+        with file.locating(("tables", table.name)):
+            endpoints = [self._endpoint(table, number) for number in range(len(_paths(table)))]
+            mode = _mode(table, {name for endpoint in endpoints for name in endpoint.template.names})
+            shaping = ShapingPlanner(table, self._connector).plan(is_patch=mode == "patch")
+            with file.locating(table.at("destination")):
+                destination = self._destination(settings.destination)
+            templates = [*(t for e in endpoints for t in e.template.templates), *shaping.constants.values()]
+            siblings = (self._source.table(name).settings.parent for name in self._source.settings.tables)
+            plan = TablePlan(
+                name=TableName(self._source.name, table.name),
+                connection=self._connector.connection,
+                endpoints=endpoints,
+                names=self._connector.names,
+                timezone=self._connector.around.timezone,
+                key=settings.key,
+                mode=mode,
+                allow_empty=settings.allow_empty,
+                shaping=shaping,
+                incremental=settings.incremental,
+                history=settings.history,
+                parent=self._parent(table, templates, [endpoint.template.path for endpoint in endpoints], descendants),
+                items=self._items(table, templates),
+                has_children=any(parent and parent.table == table.name for parent in siblings),
+                is_live=settings.live,
+                destination=destination,
+                digests=Digests("", "", ""),
+            )
+            return replace(plan, digests=self._digests(table, plan, self._try_templates(table, plan, templates)))
 
-    def _connect(self, secrets: Secrets) -> Connection:
-        settings, auth = self._settings, self._settings.auth
-        credential = None
-        if auth:
-            credential = auth.credential(lambda key: self._fill(getattr(auth, key), ("auth", key)), secrets.mask)
-        if self._base_url:
-            homes = {_origin(self._base_url, ("base_url",))}
-        else:
-            homes = {self._origin_of_path(name, path) for name in settings.tables for path in self._paths(name)}
-        return Connection(homes, settings.allowed_hosts, credential, settings.retry, settings.concurrency, secrets.mask)
+    def _parent(
+        self, table: Table, templates: list[Template], paths: list[Template], descendants: tuple[str, ...]
+    ) -> Parent | None:
+        parent, tables = table.settings.parent, self._source.settings.tables
+        if parent is None:
+            return None
+        if parent.table not in tables:
+            cause = f"The source has no table `{parent.table}`."
+            raise table.mistake("parent", cause, propose(parent.table, tables), code="name-unknown")
+        if parent.table in (table.name, *descendants):
+            raise table.mistake("parent", f"`{parent.table}` would be its own ancestor.", "Break the circle.")
+        plan = self.plan(self._source.table(parent.table), (*descendants, table.name))
+        if plan.is_live and not table.settings.live:
+            raise table.mistake(
+                "parent", f"`{parent.table}` is live, so it is never stored.", "Make this table live too."
+            )
+        if not (places := _places_of("parent", templates)):
+            raise table.mistake("parent", "The request is the same for every parent.", "Use `{{ parent.id }}` in it.")
+        return Parent(
+            plan, parent.where and check_sql(parent.where, table, "parent"), places, _places_of("parent", paths)
+        )
 
-    def _origin_of_path(self, table: str, path: str) -> Origin:
-        origin = "/".join(path.split("?")[0].split("/")[:3])
-        if "://" not in origin or "{" in origin:
-            raise DefinitionError("key-missing", "The source lacks `base_url`.", "Add `base_url: https://...`.")
-        return _origin(origin, self._source.setting(table, "path")[1])
+    def _items(self, table: Table, templates: list[Template]) -> list[Any] | None:
+        if table.settings.for_each is None:
+            return None
+        items = Template(table.settings.for_each, table.at("for_each")).render(self._connector.names)
+        if not isinstance(items, list) or not items or len({to_text(item) for item in items}) < len(items):
+            raise table.mistake("for_each", "`for_each` must be a list of different items.", "Write it like `[a, b]`.")
+        if not _places_of("item", templates):
+            raise table.mistake("for_each", "The request is the same for every item.", "Use `{{ item }}` in it.")
+        return items
 
-    def _paths(self, table: str) -> tuple[str, ...]:
-        paths, at = self._source.setting(table, "path")
-        if not paths:
-            raise DefinitionError("key-missing", f"The table `{table}` lacks `path`.", "Add `path: /...`.", at)
-        if len(set(paths)) < len(paths):
-            raise DefinitionError("value-invalid", "`path` names one endpoint twice.", "Remove one of the two.", at)
-        return paths  # type: ignore[no-any-return]
-
-    def _merged(self, table: str, key: str) -> dict[str, Template]:
+    def _merged(self, table: Table, key: str) -> dict[str, Template]:
         fold = str.lower if key == "headers" else str
         merged: dict[str, tuple[str, Template]] = {}
-        for holder, at in ((self._settings, (key,)), (self._settings.tables[table], ("tables", table, key))):
+        holders = {(key,): self._source.settings, ("tables", table.name, key): self._source.settings.tables[table.name]}
+        for at, holder in holders.items():
             for name, value in getattr(holder, key).items():
-                if key == "headers" and name.lower() == "authorization" and isinstance(value, str):
-                    self._connection.mask.add(self._fill(value, (*at, name)).split(" ")[-1])
-                merged[fold(name)] = name, Template(value, (*at, name))
+                merged[fold(name)] = name, (template := Template(value, (*at, name), with_dollars=True))
+                if key == "headers" and name.lower() == "authorization" and not template.names:
+                    self._connector.connection.mask.add(to_text(value).split(" ")[-1])
         return dict(merged.values())
 
-    def plan(self, table: str) -> TablePlan:
-        with self._source.file.locating(("tables", table)):
-            own = self._settings.tables[table]
-            values = {key: self._source.setting(table, key)[0] for key in TableSettings.model_fields}
-            settings = own.model_copy(update=values)
-            self._check(table, settings)
-            endpoints = [self._endpoint(table, settings, number) for number in range(len(self._paths(table)))]
-            with self._source.file.locating(self._source.setting(table, "destination")[1]):
-                destination = self._destination(settings.destination)
-            plan = TablePlan(
-                name=TableName(self._source.name, table),
-                connection=self._connection,
-                endpoints=endpoints,
-                names=self._names,
-                timezone=self._timezone,
-                key=settings.key,
-                mode=settings.mode,
-                allow_empty=settings.allow_empty,
-                destination=destination,
-                fingerprint="",
-            )
-            return replace(plan, fingerprint=self._fingerprint(plan))
-
-    def _check(self, table: str, settings: TableSettings) -> None:
-        def refuse(key: str, code: str, cause: str, mend: str) -> DefinitionError:
-            return DefinitionError(code, cause, mend, self._source.setting(table, key)[1])
-
-        if settings.mode == "merge" and not settings.key:
-            raise refuse("mode", "key-missing", "`mode: merge` needs a `key`.", "Add one, as in `key: id`.")
+    def _endpoint(self, table: Table, number: int) -> Endpoint:
+        settings, paging = table.settings, table.settings.paging
         if settings.body is not None and settings.form is not None:
-            raise refuse("form", "value-invalid", "A request has a `body` or a `form`, not both.", "Remove one.")
+            raise table.mistake("form", "A request has a `body` or a `form`, not both.", "Remove one.")
         if settings.rows and settings.rows.area != "body":
             mend = f"For a field of that name, write `rows: body.{settings.rows.text}`."
-            raise refuse("rows", "value-invalid", "`rows` must be a place in the body.", mend)
-
-    def _endpoint(self, table: str, settings: TableSettings, number: int) -> Endpoint:
-        paths, paths_at = self._source.setting(table, "path")
-        places = [getattr(settings.paging, key, None) for key in ("param", "size_param", "end_param")]
+            raise table.mistake("rows", "`rows` must be a place in the body.", mend)
+        path = _paths(table)[number]
+        if not self._source.settings.base_url and (
+            "://" not in path or "{" in "".join(path.split("?")[0].split("/")[:3])
+        ):
+            raise DefinitionError("key-missing", "The source lacks `base_url`.", "Add `base_url: https://...`.")
+        places = [getattr(paging, key, None) for key in ("param", "size_param", "end_param")]
         has_body = settings.body is not None or settings.form is not None or any(p and p.area == "body" for p in places)
-        names_method = "method" in self._settings.model_fields_set | self._settings.tables[table].model_fields_set
-        endpoint = Endpoint(
-            method="POST" if has_body and not names_method else settings.method,
-            base_url=self._base_url,
-            path=Template(paths[number], (*paths_at, number), is_path=True),
+        template = RequestTemplate(
+            method="POST" if has_body and not table.is_set("method") else settings.method,
+            base_url=Template(self._source.settings.base_url, ("base_url",)),
+            path=Template(path, table.at("path", number), within="path"),
             params=self._merged(table, "params"),
             headers=self._merged(table, "headers"),
-            body=Template(*self._source.setting(table, "body")),
-            form=Template(*self._source.setting(table, "form")),
-            rows=settings.rows,
-            paging=settings.paging,
-            timeout_seconds=settings.timeout,
+            body=Template(settings.body, table.at("body"), within=spelling_of("body", settings.body)),
+            form=Template(settings.form, table.at("form")),
         )
-        if isinstance(settings.paging, Paged):
-            _check_paging_is_sent(settings.paging, endpoint.template_names, self._source.setting(table, "paging")[1])
-        return endpoint
-
-    def _fingerprint(self, plan: TablePlan) -> str:
-        """Building the first requests also finds unknown names, missing secrets and values that cannot be sent."""
-        # The stage pins the clock itself.
-        context = plan.context(datetime(2000, 1, 1, tzinfo=UTC))
-        requests = [endpoint.first_request(context) for endpoint in plan.endpoints]
-        for request in requests:
-            _origin(request.url, self._source.setting(plan.name.table, "path")[1])
-        with self._source.file.locating(("auth",)):
-            signed = [self._connection.sign(request) for request in requests]
-        data = self._source.file.data
-        written = {
-            key: value
-            for key, value in (data | data["tables"][plan.name.table]).items()
-            if key not in _NOT_IN_FINGERPRINT
+        if isinstance(paging, Paged):
+            _check_paging_is_sent(table, paging, template.names)
+        # An empty `fail_when` says that nothing is an error.
+        reader = PageReader(settings.rows, settings.format, bool(settings.fail_when) or not table.is_set("fail_when"))
+        hooks = {
+            kind: self._connector.hook(table.hook_name(kind), table.at("hooks", kind))
+            for kind in ("request", "response")
         }
-        return hashlib.sha256(encode_json(written) + repr(signed).encode(errors="replace")).hexdigest()
+        is_streamed = isinstance(paging, NoPaging | None) and not hooks["response"]
+        handling = Handling(
+            timeout_seconds=settings.timeout,
+            places_token="token" in template.names,
+            retry_when=settings.retry_when,
+            empty_when=settings.empty_when,
+            fail_when=settings.fail_when,
+            stop_when=(isinstance(paging, Paged) and paging.stop_when) or settings.stop_when,
+            request_hook=hooks["request"],
+            response_hook=hooks["response"],
+            may_stream=reader.is_streamable if is_streamed else lambda _: False,
+        )
+        return Endpoint(template, paging, reader, handling)
+
+    def _try_templates(self, table: Table, plan: TablePlan, templates: list[Template]) -> list[Any]:
+        """Building the first requests finds unknown names, missing secrets and values that cannot be sent."""
+        context: dict[str, Any] = {**plan.names, **clock_names(_SOME_DAY, plan.timezone)}
+        if plan.incremental:
+            context |= window_names(plan, Window(plan.incremental.origin, _SOME_DAY))
+        # What only a run can know is stood in for.
+        unknown = {"parent"} if plan.parent else set()
+        if sign_in := plan.connection.sign_in:
+            context["token"] = "token"
+            unknown |= {"auth"} if isinstance(sign_in, Renewing) else set()
+        requests = []
+        for item in [None] if plan.items is None else plan.items:
+            names: Context = context | ({} if plan.items is None else {"item": item})
+            for template in plan.shaping.constants.values():
+                template.try_out(names, unknown)
+            requests += [endpoint.try_out(names, unknown) for endpoint in plan.endpoints]
+        for request in filter(None, requests):
+            try:
+                origin_of(request.url)
+            except ValueError as error:
+                raise table.mistake("path", f"`path` is not valid: {error}.", "Correct it.") from error
+            with self._source.file.locating(("auth",)):
+                if sign_in and not isinstance(sign_in, Renewing):
+                    request.with_value(sign_in.placement.place, sign_in.grant.token)
+        return requests
+
+    def _digests(self, table: Table, plan: TablePlan, requests: list[Any]) -> Digests:
+        def digest(*parts: Any) -> str:
+            return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:32]
+
+        used = [t for endpoint in plan.endpoints for t in endpoint.template.templates]
+        names = {place[0] for place in _places_of("vars", used) if place}
+        # As they are written, so that a new secret in one does not count as a change.
+        variables = {
+            name: value
+            for name, value in (self._source.settings.vars | dict(self._connector.around.overrides)).items()
+            if name in names
+        }
+        marks = plan.incremental and (plan.incremental.field, plan.incremental.start, plan.incremental.counts)
+        selection = digest(encode_json([table.written(*_SELECTION), variables]), marks)
+        hooks = self._connector.around.hooks.text if any(table.written("hooks")) else b""
+        sign_in = plan.connection.sign_in and plan.connection.sign_in.identity
+        stage = digest(
+            selection,
+            table.written(*_LAYOUT, *_STAGE),
+            plan.mode == "patch",
+            requests,
+            hooks,
+            sign_in,
+            plan.names["vars"],
+        )
+        return Digests(stage, selection, digest(encode_json(table.written(*_LAYOUT))))
 
 
-def _origin(url: str, at: KeyPath) -> Origin:
-    try:
-        return origin_of(join_url(url, ""))
-    except ValueError as error:
-        raise DefinitionError("value-invalid", f"`{at[-1]}` is not valid: {error}.", "Correct it.", at) from error
+def _places_of(name: str, templates: Iterable[Template]) -> list[tuple[str, ...]]:
+    return sorted({place[1:] for template in templates for place in template.places if place[0] == name})
 
 
-def _check_paging_is_sent(paging: Paged, used: set[str], at: KeyPath) -> None:
+def _paths(table: Table) -> tuple[str, ...]:
+    paths = table.settings.path
+    if not paths:
+        raise table.mistake("path", f"The table `{table.name}` lacks `path`.", "Add `path: /...`.", code="key-missing")
+    if len(set(paths)) < len(paths):
+        raise table.mistake("path", "`path` names one endpoint twice.", "Remove one of the two.")
+    return paths
+
+
+def _mode(table: Table, used: set[str]) -> Mode:
+    """The table's mode, once its other keys are seen to agree with it."""
+    settings, incremental = table.settings, table.settings.incremental
+    mode = settings.mode or ("merge" if incremental else "replace")
+    if mode == "replace" and (incremental or "since" in used):
+        cause = "`replace` would keep only the rows that changed since the last run."
+        raise table.mistake("mode", cause, "Use `incremental` with `mode: merge`, or remove `{{ since }}`.")
+    for key, needs_key in (
+        ("mode", mode in ("merge", "patch") and not incremental),
+        ("incremental", incremental),
+        ("version_field", settings.version_field),
+    ):
+        if needs_key and not settings.key:
+            cause = (
+                f"`{f'mode: {mode}' if key == 'mode' else key}` needs a `key`, to tell a new row from one read before."
+            )
+            raise table.mistake(key, cause, "Add one, as in `key: id`.", code="key-missing")
+    if settings.history and mode != "replace":
+        raise table.mistake("history", "`history` replaces whole periods.", "Remove `mode` and `incremental`.")
+    if settings.history and (settings.history.start or settings.history.lookback) and "today" not in used:
+        cause = "Earlier periods would get today's rows, since the request holds no date."
+        raise table.mistake(
+            "history", cause, "Use `{{ today }}` or a date macro in it, or remove `start` and `lookback`."
+        )
+    if settings.live and (incremental or settings.history or settings.unnest):
+        raise table.mistake(
+            "live", "A live table has no `incremental`, `history` or `unnest`.", "Remove one of the two."
+        )
+    if incremental and incremental.window and not {"since", "until"} <= used:
+        raise table.mistake(
+            "incremental", "`window` needs both ends in the request.", "Use `{{ since }}` and `{{ until }}`."
+        )
+    if table.is_set("on_delete") and not settings.deleted_when:
+        raise table.mistake("on_delete", "`on_delete` needs `deleted_when`.", "Add it.", code="key-missing")
+    return mode
+
+
+def _check_paging_is_sent(table: Table, paging: Paged, used: set[str]) -> None:
     needs = {"param": paging.template_names[0]} if isinstance(paging, Counted | ByCursor) else {}
     needs |= {"end_param": "end"} if isinstance(paging, ByRange) else {}
     for key, name in needs.items():
         if getattr(paging, key) is None and name not in used:
             cause = f"`paging` has no `{key}`, and the request does not hold `{{{{ {name} }}}}`."
-            raise DefinitionError("key-missing", cause, f"Add `{key}`, with the name that the API expects.", at)
-
-
-def select(sources: Mapping[str, Callable[[], Source]], names: tuple[str, ...]) -> list[tuple[Source, str]]:
-    """The tables that `SOURCE` and `SOURCE.TABLE` names stand for; all of them, if there are no names."""
-    chosen: dict[tuple[str, str], Source] = {}
-    for name in names or sources:
-        source_name, _, table = name.partition(".")
-        if source_name not in sources:
-            raise DefinitionError("name-unknown", f"There is no source `{source_name}`.", propose(source_name, sources))
-        source = sources[source_name]()
-        if table and table not in source.settings.tables:
-            cause = f"The source `{source_name}` has no table `{table}`."
-            raise DefinitionError("name-unknown", cause, propose(table, source.settings.tables))
-        chosen |= {(source_name, each): source for each in ([table] if table else source.settings.tables)}
-    return [(source, table) for (_, table), source in chosen.items()]
+            raise table.mistake(
+                "paging", cause, f"Add `{key}`, with the name that the API expects.", code="key-missing"
+            )

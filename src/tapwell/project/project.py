@@ -1,7 +1,8 @@
 """The verbs of the library. The command line only calls these."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import date, datetime
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -9,17 +10,23 @@ from typing import Any, Self
 import pyarrow as pa
 from filelock import Timeout
 
-from tapwell.core.errors import DefinitionError, DestinationError, TapwellError
-from tapwell.project.folder import SETTINGS_FILE, Folder
-from tapwell.project.scaffold import own_folder, scaffold
+from tapwell.core.errors import DefinitionError, SourceError, TapwellError
+from tapwell.destinations.duck import tables_named_in
+from tapwell.project.folder import SETTINGS_FILE, Folder, own_folder, vault_of, writing_files
+from tapwell.project.logging_in import Login
+from tapwell.project.marks import State, change_state, with_watermark, without_marks
+from tapwell.project.scaffold import scaffold
+from tapwell.project.secrets import ProjectSecrets
+from tapwell.project.trials import Preview, raise_first_error, trial
+from tapwell.runs.agenda import Options
 from tapwell.runs.plan import TablePlan
-from tapwell.runs.preview import Preview, preview_table
 from tapwell.runs.receipt import Receipt, Watcher, read_receipts, settle_abandoned
 from tapwell.runs.table_run import TableRun, Workplace, stored_state
 from tapwell.runs.together import run_together
-from tapwell.sources.client import Client
 from tapwell.store.database import Store
 from tapwell.store.run_log import RunLog
+
+Vars = Mapping[str, Any] | None
 
 
 class Project:
@@ -36,14 +43,24 @@ class Project:
     @classmethod
     def init(cls, folder: str | PathLike[str] = ".") -> Self:
         """Makes a project, or adds what an existing one lacks."""
-        with _writing_files():
+        with writing_files():
             scaffold(Path(folder).expanduser())
         return cls(folder)
+
+    @property
+    def secrets(self) -> ProjectSecrets:
+        return ProjectSecrets(vault_of(self.root))
+
+    def login(self, source: str, *, vars: Vars = None) -> Login:
+        """Begins OAuth2's authorization code grant for a source."""
+        return Login(Folder(self.root, vars), source)
 
     def sync(
         self,
         *names: str,
-        vars: Mapping[str, Any] | None = None,
+        full: bool = False,
+        as_of: date | str | None = None,
+        vars: Vars = None,
         watch: Watcher | None = None,
         raise_on_failure: bool = True,
     ) -> list[Receipt]:
@@ -51,56 +68,91 @@ class Project:
 
         A failing table does not stop the others. Its error is raised when all have ended, and holds `receipts`.
         """
-        plans = Folder(self.root).plans(names, vars or {})
-        with self._workplace() as workplace:
+        options, folder = Options(full, _day(as_of)), Folder(self.root, vars)
+        tables = folder.tables(*names)
+        for table in tables:
+            if table.settings.live and f"{table.source.name}.{table.name}" in names:
+                cause = f"{table.source.name}.{table.name} is live, so it is never stored."
+                raise DefinitionError("value-invalid", cause, "Query it with `tapwell sql`, or remove `live: true`.")
+        plans = _with_unstored_ancestors(folder.plans([table for table in tables if not table.settings.live]))
+        with self._log() as log:
+            runs = [TableRun(plan, Workplace(own_folder(self.root), log), options, watch) for plan in plans]
+            run_together(runs)
+        if raise_on_failure:
+            raise_first_error(runs)
+        return [run.receipt for run in runs]
 
-            async def run(plan: TablePlan, client: Client) -> TableRun:
-                await (table_run := TableRun(plan, client, workplace, watch)).run()
-                return table_run
-
-            runs = run_together(plans, run)
-        receipts = [run.receipt for run in runs]
-        if raise_on_failure and (failed := next((run for run in runs if run.error), None)) and failed.error:
-            failed.error.receipts = receipts
-            failed.error.add_note(f"In the table {failed.receipt.table}.")
-            raise failed.error
-        return receipts
-
-    def tables(self, *names: str, vars: Mapping[str, Any] | None = None) -> list[str]:
+    def tables(self, *names: str, vars: Vars = None) -> list[str]:
         """Validates the definitions, with no request, and returns the names of their tables."""
-        return [str(plan.name) for plan in Folder(self.root).plans(names, vars or {})]
+        folder = Folder(self.root, vars)
+        return [str(plan.name) for plan in folder.plans(folder.tables(*names))]
 
-    def check(self, *names: str, vars: Mapping[str, Any] | None = None, watch: Watcher | None = None) -> list[Receipt]:
-        """Validates the definitions, then tries each table's first page. Nothing is saved."""
+    def check(self, *names: str, vars: Vars = None, watch: Watcher | None = None) -> list[Receipt]:
+        """Validates the definitions, then signs in and tries each table's first page. Only tokens are kept."""
+        folder = Folder(self.root, vars)
+        with trial(folder.plans(folder.tables(*names)), Options(), watch, is_sample=True) as tried:
+            return [run.receipt for run in tried.runs.values()]
 
-        async def try_table(plan: TablePlan, client: Client) -> Receipt:
-            receipt = Receipt(table=str(plan.name))
-            try:
-                await preview_table(plan, client, receipt, watch)
-            except TapwellError as error:
-                receipt.fail(error)
-            return receipt
+    def preview(
+        self, table: str, *, as_of: date | str | None = None, vars: Vars = None, watch: Watcher | None = None
+    ) -> Preview:
+        """The first page of `SOURCE.TABLE`, as it would be stored. Only tokens are kept."""
+        folder = Folder(self.root, vars)
+        plans = folder.plans([folder.table(table)])
+        with trial(plans, Options(as_of=_day(as_of)), watch, is_sample=True) as tried:
+            raise_first_error(list(tried.runs.values()))
+            return tried.preview(plans[0])
 
-        return run_together(Folder(self.root).plans(names, vars or {}), try_table)
-
-    def preview(self, table: str, *, vars: Mapping[str, Any] | None = None, watch: Watcher | None = None) -> Preview:
-        """The first page of `SOURCE.TABLE`, as it would be stored. Nothing is saved."""
-        plans = Folder(self.root).plans((table,), vars or {})
-        if len(plans) > 1:
-            choices = ", ".join(str(plan.name) for plan in plans)
-            raise DefinitionError("name-unknown", f"`{table}` has several tables.", f"Name one of: {choices}.")
-        return run_together(plans, lambda plan, client: preview_table(plan, client, Receipt(table=table), watch))[0]
-
-    def sql(self, query: str, *, destination: str = "default") -> pa.Table:
-        """The result of a query, which can only read."""
-        with self.stream(query, destination=destination) as batches:
+    def sql(
+        self, query: str, *, destination: str = "default", vars: Vars = None, watch: Watcher | None = None
+    ) -> pa.Table:
+        """The result of a query, which cannot change the database. Live tables that it names are fetched first."""
+        with self.stream(query, destination=destination, vars=vars, watch=watch) as batches:
             return batches.read_all()
 
     @contextmanager
-    def stream(self, query: str, *, destination: str = "default") -> Iterator[pa.RecordBatchReader]:
+    def stream(
+        self, query: str, *, destination: str = "default", vars: Vars = None, watch: Watcher | None = None
+    ) -> Iterator[pa.RecordBatchReader]:
         """`sql` for results that do not fit in memory. Commits wait until the block ends."""
-        with Folder(self.root).destination(destination).session(writing=False) as session:
+        folder = Folder(self.root, vars)
+        stored, live = folder.destination(destination), folder.plans(folder.live_tables(tables_named_in(query)))
+        with ExitStack() as stack:
+            fetched = stack.enter_context(trial(live, Options(), watch, is_sample=False)) if live else None
+            if fetched:
+                raise_first_error(list(fetched.runs.values()))
+                for run in fetched.runs.values():
+                    # There is no table of rejected rows to look in, so an answer without them would just be wrong.
+                    if run.receipt.rejected:
+                        reason = fetched.preview(run.plan).rejected[0].reason
+                        cause = f"{run.receipt.rejected:,} rows of {run.plan.name} cannot be loaded. {reason}"
+                        raise SourceError("rows-rejected", cause, "Loosen its `columns` or `key`, or store the table.")
+            session = stack.enter_context(stored.session(writing=False))
+            if fetched:
+                session.attach_live(fetched.destination.path, {plan.name.schema for plan in live})
             yield session.query(query)
+
+    def state(self, table: str) -> State:
+        """How far `SOURCE.TABLE` has been read."""
+        folder = Folder(self.root)
+        name, destination = folder.whereabouts(folder.table(table))
+        return State.of(name, stored_state(destination, name))
+
+    def set_state(
+        self, table: str, watermark: datetime | date | int | str, *, item: str | None = None, vars: Vars = None
+    ) -> State:
+        """Makes the next run read from this watermark: for one `for_each` item, or for all."""
+        folder = Folder(self.root, vars)
+        (plan,) = folder.plans([folder.table(table)])
+        change = with_watermark(plan, watermark, item)
+        return change_state(Workplace(own_folder(self.root), None), plan.name, plan.destination, change)
+
+    def reset_state(self, table: str) -> State:
+        """Makes the next run read from the start. The rows stay."""
+        folder = Folder(self.root)
+        return change_state(
+            Workplace(own_folder(self.root), None), *folder.whereabouts(folder.table(table)), without_marks
+        )
 
     def runs(self, limit: int = 50) -> list[Receipt]:
         """The latest receipts, the newest first."""
@@ -117,28 +169,34 @@ class Project:
         return found[0]
 
     @contextmanager
-    def _workplace(self) -> Iterator[Workplace]:
-        with _writing_files():
-            folder = own_folder(self.root)
-        with closing(Store(folder / "store.sqlite")) as store:
-            yield Workplace(folder, RunLog(store))
+    def _log(self) -> Iterator[RunLog]:
+        with closing(Store(own_folder(self.root))) as store:
+            yield RunLog(store)
 
     @contextmanager
     def _settled_log(self) -> Iterator[RunLog]:
         """A killed run never closed its receipt. One whose table is not locked is dead."""
-        with self._workplace() as workplace:
-            for table in {receipt.table for receipt in read_receipts(workplace.log.unfinished())}:
+        with self._log() as log:
+            for table in {receipt.table for receipt in read_receipts(log.unfinished())}:
                 with suppress(Timeout, TapwellError):
-                    name, destination = Folder(self.root).whereabouts(table)
-                    with workplace.table_lock(name).acquire(blocking=False):
-                        settle_abandoned(workplace.log, table, stored_state(destination, name).generation)
-            yield workplace.log
+                    folder = Folder(self.root)
+                    name, destination = folder.whereabouts(folder.table(table))
+                    with Workplace(own_folder(self.root), log).table_lock(name).acquire(blocking=False):
+                        settle_abandoned(log, table, stored_state(destination, name).generation)
+            yield log
 
 
-@contextmanager
-def _writing_files() -> Iterator[None]:
+def _day(value: date | str | None) -> date | None:
     try:
-        yield
-    except OSError as error:
-        cause = f"{error.filename} cannot be written: {error.strerror}."
-        raise DestinationError("disk-failed", cause, "Check the path, its permissions and the disk.") from error
+        return (
+            None if value is None else date.fromisoformat(str(value.date() if isinstance(value, datetime) else value))
+        )
+    except ValueError as error:
+        raise DefinitionError("value-invalid", f"`{value}` is not a day.", "Write it like `2024-01-31`.") from error
+
+
+def _with_unstored_ancestors(plans: list[TablePlan]) -> list[TablePlan]:
+    """A child is read for its parent's stored rows, so a parent that has none yet is synced with it."""
+    named = {plan.name for plan in plans}
+    wanted = {each.name: each for plan in plans for each in plan.lineage}
+    return [plan for name, plan in wanted.items() if name in named or not stored_state(plan.destination, name).columns]

@@ -5,9 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tapwell.project.definitions import ProjectSettings, SourceSettings
-from tapwell.project.folder import SETTINGS_FILE
-
-OWN_FOLDER = ".tapwell"
+from tapwell.project.folder import OWN_FOLDER, SETTINGS_FILE, own_folder
 
 _SETTINGS = """\
 # yaml-language-server: $schema=.tapwell/tapwell.schema.json
@@ -21,7 +19,7 @@ _EXAMPLE = """\
 # yaml-language-server: $schema=../.tapwell/source.schema.json
 # Copy this file to NAME.yaml, describe your API, and run `tapwell check`.
 base_url: https://api.example.com/v1
-auth: {type: bearer, token: "{{ secret.api_token }}"}  # read from TAPWELL_SECRET_API_TOKEN
+auth: {type: bearer, token: "{{ secret.api_token }}"}  # tapwell secret set api_token
 tables:
   items:
     path: /items
@@ -38,15 +36,6 @@ def json_schemas() -> dict[str, dict[str, Any]]:
         "tapwell.schema.json": dialect | ProjectSettings.model_json_schema() | {"type": ["object", "null"]},
         "source.schema.json": dialect | SourceSettings.model_json_schema(),
     }
-
-
-def own_folder(root: Path) -> Path:
-    """It ignores itself, so it stays out of git in a project that `init` did not make."""
-    folder = root / OWN_FOLDER
-    if not (folder / ".gitignore").exists():
-        folder.mkdir(mode=0o700, exist_ok=True)
-        (folder / ".gitignore").write_text("*\n")
-    return folder
 
 
 def scaffold(root: Path) -> None:

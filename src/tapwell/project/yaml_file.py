@@ -37,7 +37,7 @@ class YamlFile:
             raise self._invalid(1, f"It cannot be read: {error.strerror}.", "Check the file.") from error
         except RecursionError as error:
             raise self._too_deep(1) from error
-        except YAMLError as error:
+        except (YAMLError, AssertionError) as error:
             raise self._syntax_error(error, path) from None  # The library's own message quotes the line.
         self.data = (None if root is None else self._plain(root, ())) or {}
 
@@ -48,8 +48,10 @@ class YamlFile:
         cause = f"It is past the limit of {MAX_LEVELS} levels or {MAX_VALUES:,} values."
         return self._invalid(line, cause, "Look for an alias that refers to itself.")
 
-    def _syntax_error(self, error: YAMLError, path: Path) -> DefinitionError:
+    def _syntax_error(self, error: Exception, path: Path) -> DefinitionError:
         mark = getattr(error, "problem_mark", None)
+        if isinstance(error, AssertionError):
+            return self._invalid(1, "It names a version of YAML other than 1.1 or 1.2.", "Remove the `%YAML` line.")
         if mark is None:
             line = path.read_bytes()[: getattr(error, "position", 0)].count(b"\n") + 1
             return self._invalid(line, "It holds bytes that are not UTF-8 text.", "Save the file as UTF-8.")
@@ -66,6 +68,8 @@ class YamlFile:
             raise self._too_deep(line)
         if not str(node.tag).startswith("tag:yaml.org,2002:"):
             raise self._invalid(line, "A value that starts with `!` is a YAML tag.", "Add quotes around it.")
+        if isinstance(node, ScalarNode) and re.search("[\ud800-\udfff]", node.value):
+            raise self._invalid(line, "It holds half of a surrogate pair.", "Write the character itself.")
         if isinstance(node, SequenceNode):
             return [self._plain(item, (*at, index)) for index, item in enumerate(node.value)]
         return self._mapping(node, at) if isinstance(node, MappingNode) else _scalar(node)
@@ -110,7 +114,7 @@ class YamlFile:
         try:
             yield
         except DefinitionError as error:
-            if not re.match(r"\S+\.ya?ml:\d+: ", error.cause, re.IGNORECASE):
+            if not re.match(r"\S+\.(ya?ml|py):\d+: ", error.cause, re.IGNORECASE):
                 error.reword(f"{self.where(error.at or at)}: {error.cause}", error.mend)
             raise
 

@@ -6,6 +6,7 @@ cannot read exactly: arrays, long numbers and mixed kinds.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -15,8 +16,9 @@ import pyarrow.json
 from msgspec import Raw
 
 from tapwell.records.careful import NULL, compact
-from tapwell.records.kinds import LARGEST_EXACT_DOUBLE, STRINGS, Kind, kind_of_strings
-from tapwell.records.shape import Field, Keys
+from tapwell.records.kinds import LARGEST_EXACT_DOUBLE, STRINGS, Kind, kinds_of_strings
+from tapwell.records.rows import Typing
+from tapwell.records.shape import Field, Keys, is_own
 
 # A fraction of 18 significant digits or more, or an exponent near a double's limits. Ordinary doubles do not match.
 _LONG_FRACTION = (
@@ -33,7 +35,7 @@ class _Unfit(Exception):
 @dataclass
 class BulkReading:
     columns: dict[Keys, pa.Array] = field(default_factory=dict)
-    kinds: dict[Keys, Kind] = field(default_factory=dict)
+    kinds: dict[Keys, set[Kind]] = field(default_factory=dict)
     tokens: dict[Keys, list[bytes]] = field(default_factory=dict)
 
 
@@ -42,15 +44,14 @@ class BulkReader:
 
     def __init__(self, shape: Field) -> None:
         self.shape = shape.copy()
-        self._plain = _Layout(self.shape, floats_as_tokens=False)
-        self._exact: _Layout | None = None
+        self._layout = cache(partial(_Layout, self.shape))
         self._has_floats = any(Kind.FLOAT in field.kinds for _, field in self.shape.walk())
 
-    def read(self, count: int, lines: bytes) -> BulkReading | None:
+    def read(self, count: int, lines: bytes, typing: Typing) -> BulkReading | None:
         """`lines` holds `count` rows, one after another, as valid UTF-8."""
-        layout = self._plain
-        if self._has_floats and pc.match_substring_regex(as_arrow(lines), _LONG_FRACTION)[0].as_py():
-            layout = self._exact = self._exact or _Layout(self.shape, floats_as_tokens=True)
+        may_round = self._has_floats and typing == Typing.JSON
+        is_long = may_round and pc.match_substring_regex(as_arrow(lines), _LONG_FRACTION)[0].as_py()
+        layout = self._layout(typing, floats_as_tokens=is_long)
         try:
             return layout.read(count, lines)
         except (_Unfit, pa.ArrowInvalid, pa.ArrowNotImplementedError, msgspec.DecodeError):
@@ -60,13 +61,14 @@ class BulkReader:
 class _Layout:
     """Which fields Arrow reads, and which are cut out as tokens."""
 
-    def __init__(self, shape: Field, *, floats_as_tokens: bool) -> None:
+    def __init__(self, shape: Field, typing: Typing, *, floats_as_tokens: bool) -> None:
+        self._typing = typing
         self._shape = shape
         self._floats_as_tokens = floats_as_tokens
         self._cut: list[Keys] = []
         root = self._arrow_type((), shape)
         self._options = None
-        if pa.types.is_struct(root) and shape.members:
+        if pa.types.is_struct(root) and root.num_fields:
             try:
                 self._cutter = msgspec.json.Decoder(_struct_of(self._cut))
             except ValueError:  # msgspec takes no key with a quote, a backslash or a control character.
@@ -76,11 +78,13 @@ class _Layout:
     def _arrow_type(self, keys: Keys, field: Field) -> pa.DataType:
         kinds = field.kinds
         if field.flattened:
-            if not (kinds or field.sealed or field.hollow):
-                return pa.struct({key: self._arrow_type((*keys, key), inner) for key, inner in field.members.items()})
+            members = {key: inner for key, inner in field.members.items() if not is_own(key)}
+            # Arrow crashes on a NUL in a field's name.
+            if not (kinds or field.sealed or field.hollow or any("\0" in key for key in members)):
+                return pa.struct({key: self._arrow_type((*keys, key), inner) for key, inner in members.items()})
         elif not kinds:
             return pa.null()
-        elif kinds <= STRINGS:
+        elif kinds <= STRINGS or (self._typing != Typing.JSON and Kind.JSON not in kinds):
             return pa.string()
         elif kinds == {Kind.BOOLEAN}:
             return pa.bool_()
@@ -130,12 +134,12 @@ class _Layout:
                 self._take((*keys, member_field.name), member, reading)
             return
         reading.columns[keys] = array
-        if pa.types.is_string(array.type) and Kind.TEXT not in self._shape.at(keys).kinds:
-            reading.kinds[keys] = kind_of_strings(array)
+        if pa.types.is_string(array.type):
+            reading.kinds[keys] = kinds_of_strings(array, self._shape.at(keys).kinds, self._typing)
         elif pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
             reach = max(abs(extreme) for extreme in pc.min_max(array).as_py().values())
             if pa.types.is_integer(array.type):
-                reading.kinds[keys] = Kind.WIDE_INTEGER if reach > LARGEST_EXACT_DOUBLE else Kind.INTEGER
+                reading.kinds[keys] = {Kind.WIDE_INTEGER if reach > LARGEST_EXACT_DOUBLE else Kind.INTEGER}
             elif reach >= LARGEST_EXACT_DOUBLE:  # It may have been an integer, now rounded.
                 raise _Unfit
 

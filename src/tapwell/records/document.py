@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw
 
 from tapwell.core.errors import SourceError
-from tapwell.core.places import MISSING, Path
+from tapwell.core.places import MISSING, Path, Spelling
 
 MAX_NESTING = 200
 
@@ -46,8 +46,11 @@ def check_nesting(text: bytes, levels_above: int) -> None:
 
 
 def to_python(raw: Raw | bytes | str) -> Any:
-    """Fractions become Decimal, so that none is rounded."""
-    return _exact(raw)
+    """Fractions become Decimal, so that none is rounded. What Python cannot hold comes as its text."""
+    try:
+        return _exact(raw)
+    except (ValueError, ArithmeticError, msgspec.DecodeError):  # Not UTF-8, or a number past any limit.
+        return raw if isinstance(raw, str) else bytes(raw).decode(errors="replace").strip('"')
 
 
 def first_byte(raw: Raw) -> bytes:
@@ -95,9 +98,9 @@ class Document:
             self._opened[id(raw)] = _members(raw) if start == b"{" else _items(raw)
         return self._opened[id(raw)]
 
-    def value(self, path: Path, start: Raw | None = None) -> Any:
+    def value(self, path: Path, start: Raw | None = None, spell: Spelling | None = None) -> Any:
         """The Python value at a path, or MISSING."""
-        found = path.find(self.root if start is None else start, self.open)
+        found = path.find(self.root if start is None else start, self.open, spell)
         return found if found is MISSING else to_python(found)
 
     def check_envelope_nesting(self) -> None:

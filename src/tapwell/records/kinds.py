@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tapwell.records.document import check_nesting
+from tapwell.records.rows import Typing
 
 
 class Kind(StrEnum):
@@ -27,6 +28,7 @@ class Kind(StrEnum):
     INSTANT = "instant"
     TEXT = "text"
     JSON = "json"
+    BLANK = "blank"  # Empty text in CSV, which is null to any other type.
 
 
 NUMBERS = frozenset({Kind.INTEGER, Kind.WIDE_INTEGER, Kind.FLOAT, Kind.LONG_NUMBER})
@@ -34,6 +36,8 @@ STRINGS = frozenset({Kind.DATE, Kind.LOCAL_TIME, Kind.INSTANT, Kind.TEXT})
 LARGEST_EXACT_DOUBLE = 2**53
 DOUBLE_DIGITS = 17
 
+# Text that loses nothing by being a number: no leading zero or plus, and `12e3` may well be a product's code.
+_PLAIN_NUMBER = r"^-?(?:0|[1-9]\d*)(?:\.\d+(?:[eE][-+]?\d+)?|[eE][-+]\d+)?$"
 _DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6}0*)?)?"
 _TIME_PATTERNS = {
@@ -58,6 +62,35 @@ def parse_times(texts: pa.Array, kind: Kind) -> pa.Array:
         return texts.cast(TIME_TYPES[kind])
     except pa.ArrowInvalid:  # .NET writes seven digits, and Arrow refuses even a seventh zero.
         return pc.replace_substring_regex(texts, r"(\.\d{6})0+", r"\1").cast(TIME_TYPES[kind])
+
+
+def spell_time(local: datetime, instant: datetime) -> str:
+    """A declared time is staged in both readings, since its column's type is not yet known."""
+    return " ".join(moment.replace(tzinfo=None).isoformat(timespec="microseconds") for moment in (local, instant))
+
+
+def parse_spelled_times(texts: pa.Array, kind: Kind) -> pa.Array:
+    start, stop = {Kind.DATE: (0, 10), Kind.LOCAL_TIME: (0, 26), Kind.INSTANT: (27, 53)}[kind]
+    return pc.utf8_slice_codeunits(texts, start, stop).cast(pa.timestamp("us")).cast(TIME_TYPES[kind])
+
+
+def kinds_of_strings(texts: pa.Array, known: Collection[Kind], typing: Typing) -> set[Kind]:
+    """The array must hold a string."""
+    if Kind.TEXT in known:
+        return {Kind.TEXT}
+    if typing == Typing.JSON:
+        return {kind_of_strings(texts)}
+    filled = texts.filter(pc.not_equal(texts, ""))
+    if not len(filled):
+        return {Kind.BLANK}
+    if pc.all(pc.match_substring_regex(filled, "^(?i:true|false)$")).as_py():
+        return {Kind.BOOLEAN}
+    if not pc.all(pc.match_substring_regex(filled, _PLAIN_NUMBER)).as_py():
+        return {kind_of_strings(filled)}
+    is_short = pc.match_substring_regex(filled, r"^[-.\d]{1,15}$")
+    has_points = pc.unique(pc.match_substring(filled.filter(is_short), ".")).to_pylist()
+    others = filled.filter(pc.invert(is_short)).to_pylist()
+    return {Kind.FLOAT if has_point else Kind.INTEGER for has_point in has_points} | {read_number(n)[0] for n in others}
 
 
 def kind_of_strings(texts: pa.Array) -> Kind:
@@ -92,14 +125,16 @@ def read_number(text: str) -> tuple[Kind, str]:
     return Kind.LONG_NUMBER, text
 
 
-def read_tokens(tokens: Sequence[bytes], known: Collection[Kind], depth: int) -> tuple[pa.Array, set[Kind]]:
+def read_tokens(
+    tokens: Sequence[bytes], known: Collection[Kind], depth: int, typing: Typing
+) -> tuple[pa.Array, set[Kind]]:
     """Any JSON values as text, with the kinds among them. Objects and arrays stay exactly as they were sent."""
     starts = bytes({token[0] for token in tokens}).replace(b"n", b"")
     if not starts:
         return pa.nulls(len(tokens)), set()
     if starts == b'"':
         texts = pa.array(_strings(b"[%s]" % b",".join(tokens)), pa.string())
-        return texts, {Kind.TEXT if Kind.TEXT in known else kind_of_strings(texts)}
+        return texts, kinds_of_strings(texts, known, typing)
     if not starts.strip(b"[{"):
         for token in tokens:
             check_nesting(token, depth)

@@ -4,14 +4,15 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from itertools import count
 
-from tapwell.records.shape import Keys
+Keys = tuple[str, ...]
 
 MAX_NAME_BYTES = 63  # PostgreSQL's limit, kept everywhere so that a query works on any destination.
 # Tapwell's own columns. No field is ever given one of these names.
 PLACEHOLDER = "_empty"
-RESERVED = frozenset({PLACEHOLDER, "_period", "_deleted_at"})
+RESERVED = frozenset({PLACEHOLDER, "_period", "_deleted_at", "_synced_at"})
 
 
 def name_columns(fields: Iterable[Keys], taken: Collection[str]) -> dict[Keys, str]:
@@ -20,12 +21,13 @@ def name_columns(fields: Iterable[Keys], taken: Collection[str]) -> dict[Keys, s
     wishes = {keys: "__".join(map(snake_case, keys)) or "value" for keys in fields}
     names = {}
     for keys in sorted(wishes, key=lambda keys: (wishes[keys] != "__".join(keys), len(keys), keys)):
-        tries = (_fit(wishes[keys] + (f"_{number}" if number > 1 else "")) for number in count(1))
+        tries = (fit_name(wishes[keys] + (f"_{number}" if number > 1 else "")) for number in count(1))
         names[keys] = next(name for name in tries if name not in used)
         used.add(names[keys])
     return names
 
 
+@lru_cache(maxsize=8192)
 def snake_case(key: str) -> str:
     key = re.sub(r"^\+(?=\d)", "plus_", re.sub(r"^-(?=\d)", "minus_", unicodedata.normalize("NFC", key)))
     letters = []
@@ -43,7 +45,7 @@ def _starts_lower_case_word(after: str) -> bool:
     return after[:1].islower() and (after[0] != "s" or after[1:].islower())
 
 
-def _fit(name: str) -> str:
+def fit_name(name: str) -> str:
     """A long name keeps its start and its end, which is the field's own key."""
     data = name.encode()
     if len(data) <= MAX_NAME_BYTES:

@@ -8,14 +8,44 @@ import msgspec
 
 from tapwell.core.places import MISSING, Path
 from tapwell.records.kinds import Kind
-
-Keys = tuple[str, ...]
+from tapwell.records.names import Keys as Keys
+from tapwell.records.names import snake_case
 
 MAX_FLATTENED_LEVELS = 16
 MAX_COLUMNS = 1500  # PostgreSQL allows 1,600.
 MAX_MEMBERS = 1000
 MAX_ID_MEMBERS = 100
 _ID_LIKE = re.compile(r"\d|[0-9a-f]{8}|.*@.*\.|https?:", re.IGNORECASE)
+
+
+# Columns that do not come from flattening stand among the root's members, under keys that no API uses.
+_OWN, _HIDDEN, _PRESENCE = "\0own ", "\0hidden ", "\0presence"
+
+
+def own(name: str) -> Keys:
+    """The keys of a column that the definition names, or Tapwell itself."""
+    return (_OWN + name,)
+
+
+def own_name(keys: Keys) -> str | None:
+    return keys[0].removeprefix(_OWN) if keys and keys[0].startswith(_OWN) else None
+
+
+def hidden(name: str) -> Keys:
+    """The keys of a column that is staged for the commit to use, and never stored."""
+    return (_HIDDEN + name,)
+
+
+def is_hidden(keys: Keys) -> bool:
+    return bool(keys) and keys[0].startswith((_HIDDEN, _PRESENCE))
+
+
+def presence(keys: Keys) -> Keys:
+    return (_PRESENCE, *keys)
+
+
+def is_own(key: str) -> bool:
+    return key.startswith((_OWN, _HIDDEN))
 
 
 class Field(msgspec.Struct, omit_defaults=True):
@@ -28,6 +58,8 @@ class Field(msgspec.Struct, omit_defaults=True):
     sealed: bool = False
     # It holds objects of nothing but nulls, which Arrow cannot tell from `{}`.
     hollow: bool = False
+    # It is an XML element that repeats, so a single one is a list of one.
+    listed: bool = False
 
     def copy(self) -> Self:
         return msgspec.json.decode(msgspec.json.encode(self), type=type(self))
@@ -45,7 +77,11 @@ class Field(msgspec.Struct, omit_defaults=True):
 
     def locate(self, path: Path) -> Keys | None:
         """The keys of the field that a place names."""
-        found = path.find((), lambda keys: {key: (*keys, key) for key in self.at(keys).members})
+        if path.names and is_own(path.names[0]):
+            return path.names if path.names[0] in self.members else None
+        found = path.find(
+            (), lambda keys: {key: (*keys, key) for key in self.at(keys).members if not is_own(key)}, snake_case
+        )
         return None if found is MISSING else found
 
     def widest(self) -> Keys:

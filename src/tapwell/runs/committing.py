@@ -1,108 +1,217 @@
-"""The second half of a run: from a stage to the destination."""
+"""The second half of a run: from a stage to the destination, in one transaction."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pyarrow as pa
+from msgspec.structs import replace
 
-from tapwell.core.errors import DestinationError, SourceError, propose
-from tapwell.core.places import spell
-from tapwell.destinations.adapter import Session, arrays_of
-from tapwell.destinations.load import Load, commit
-from tapwell.destinations.state import TableState, read_state
-from tapwell.records.columns import Column, settle_columns
-from tapwell.runs.plan import TablePlan
-from tapwell.runs.reading import standing_rows
+from tapwell.core.errors import DestinationError, propose
+from tapwell.core.places import Path, spell
+from tapwell.destinations.adapter import Session
+from tapwell.destinations.duck import DuckSession, scratch
+from tapwell.destinations.load import Scope, set_aside
+from tapwell.destinations.state import TableState, read_state, write_state
+from tapwell.records.columns import Column, ColumnType, Declarations
+from tapwell.records.recipe import DELETED
+from tapwell.records.shape import is_hidden, is_own, own_name
+from tapwell.runs import last_checks
+from tapwell.runs.agenda import Agenda
+from tapwell.runs.finishing import FinishedRows, needs_finishing, needs_stored_rows
+from tapwell.runs.parents import link_name
+from tapwell.runs.plan import DELETED_AT, PERIOD, SYNCED_AT, Unnest
+from tapwell.runs.reading import Walked, recipe_of
 from tapwell.runs.receipt import Receipt
-from tapwell.runs.stage import Stage
+from tapwell.runs.stage import Stage, Unloadable
 from tapwell.runs.staged_rows import StagedRows
-from tapwell.sources.paging.progress import ReadAgain
+from tapwell.runs.target import Target
+from tapwell.runs.unnesting import INDEX, stage_items
+from tapwell.runs.watermarks import advance
+
+_SYNCED_AT = Column(SYNCED_AT, "_synced_at", ColumnType("instant"))
 
 
-class Unloadable(SourceError):
-    """The staged rows must not be stored, now or by a later run."""
+@dataclass
+class Commit:
+    session: Session
+    agenda: Agenda
+    state: TableState
+    stage: Stage
+    walks: Sequence[Walked]
+    receipt: Receipt
+    # May raise, to stop the commit.
+    between_batches: Callable[[], None]
+
+    def run(self, overlap: last_checks.Overlap | None) -> None:
+        """With no `overlap`, the rows are only a sample."""
+        session, agenda, stage, plan = self.session, self.agenda, self.stage, self.agenda.plan
+        if read_state(session, plan.name).generation != self.state.generation:
+            cause = f"{plan.name} was changed by something else while this run was reading."
+            raise DestinationError("table-changed", cause, "Run again. Two projects should not fill one table.")
+        target = Target(session, plan, plan.name, self.state, stage, is_rewritten=self.agenda.replaces_everything)
+        columns = target.settle(self._declarations())
+        key = self._key(columns)
+        staged = StagedRows(stage, key, self.between_batches)
+        if overlap:
+            overlap.check(plan, stage, self.walks, staged, columns, key)
+            last_checks.refuse_emptying(session, agenda, self.state, stage, self.receipt)
+        after = self._state_after(had_duplicates=staged.duplicates > 0)
+        with ExitStack() as stack:
+            rows: StagedRows | FinishedRows = staged
+            if stage.count and needs_finishing(plan):
+                rows = self._finish(
+                    DuckSession(stack.enter_context(scratch(str(plan.timezone)))), target, staged, columns, key
+                )
+                columns = [*columns, *rows.added]
+                self.receipt.filtered, self.receipt.deleted = self.receipt.filtered + rows.filtered, rows.deleted
+            scope = self._scope(rows, key)
+            is_marked = (plan.has_children and plan.keeps_unread_rows) or _SYNCED_AT in self.state.columns
+            stored = self._in_order(columns) + [_SYNCED_AT] * is_marked
+            target.load(stored, key, scope, rows.count, partial(_with_stamp, rows.reader, after.synced_at))
+            changes = target.changes
+            for unnest in plan.shaping.unnests:
+                array = next(column for column in columns if column.keys == unnest.keys)
+                changes += self._unnest(unnest, rows, array, key)
+        write_state(session, plan.name, target.state_after(after))
+        set_aside(session, plan.name, self.receipt.id, stage.rejected(), replaces=scope.is_everything)
+        self._report(rows, changes)
+
+    def _declarations(self) -> Declarations:
+        recipe, parents = recipe_of(self.agenda), self.agenda.parents
+        links = {link.keys: link.type for link in parents.links} if parents else {}
+        keys = [pick.keys for pick in recipe.picks] + [DELETED] * bool(recipe.deleted_when)
+        return Declarations(keys, recipe.exact_types | links, recipe.loose_types, self._computed)
+
+    @property
+    def _computed(self) -> list[str]:
+        return [column.name for column in self.agenda.plan.shaping.sql_columns]
+
+    def _column_at(self, path: Path, columns: Sequence[Column], role: str) -> Column:
+        keys = self.stage.shape.locate(path)
+        if found := next((column for column in columns if column.keys == keys), None):
+            return found
+        known = [spell(keys) for keys in self.stage.shape.columns() if keys and not is_own(keys[0])]
+        cause = f"No record has a value at `{path.text}`, which is the table's {role}."
+        raise Unloadable("key-not-found" if role == "key" else "field-not-found", cause, propose(path.text, known))
+
+    def _key(self, columns: Sequence[Column]) -> list[Column]:
+        """What tells stored rows apart: also their parent and period, and in an appended feed their version."""
+        plan, parents = self.agenda.plan, self.agenda.parents
+        if not plan.key or not (self.stage.count or self.stage.rejected_count):
+            return []
+        key = [self._column_at(path, columns, "key") for path in plan.shaping.recipe.key]
+        if plan.mode == "append" and plan.shaping.changed:
+            key.append(self._column_at(plan.shaping.changed, columns, "incremental field"))
+        within = {PERIOD, *(link.keys for link in (parents.links if parents else ()))}
+        return list(dict.fromkeys([*(column for column in columns if column.keys in within), *key]))
+
+    def _finish(
+        self, room: DuckSession, target: Target, staged: StagedRows, columns: list[Column], key: list[Column]
+    ) -> FinishedRows:
+        plan, stored = self.agenda.plan, None
+        version = self._column_at(plan.shaping.version, columns, "`version_field`") if plan.shaping.version else None
+        if (
+            needs_stored_rows(plan)
+            and plan.mode in ("merge", "patch")
+            and self.state.columns
+            and not target.is_rewritten
+        ):
+            kept = [column for column in columns if not is_hidden(column.keys)]
+            target.fit(kept, key)
+            kept += [column for column in self.state.columns if column.keys == DELETED_AT]
+            stored = self.session.select_matching(plan.name, kept, staged.reader(key))
+        return FinishedRows(room, plan, staged, columns, key, version, stored, self.agenda.now)
+
+    def _scope(self, rows: StagedRows | FinishedRows, key: Sequence[Column], array: Column | None = None) -> Scope:
+        plan, parents = self.agenda.plan, self.agenda.parents
+        if self.agenda.replaces_everything:
+            return Scope(is_everything=True)
+        if plan.history:
+            return Scope(matching=pa.table({"_period": self.agenda.periods}).to_reader)
+        if plan.mode == "replace" and parents:
+            return Scope(
+                matching=parents.chosen.select(parents.every.column_names).to_reader, except_for=parents.every.to_reader
+            )
+        if self.stage.count and (plan.mode != "append" or plan.incremental):
+            return Scope(matching=lambda: rows.touched(key, array))
+        return Scope()
+
+    def _in_order(self, columns: Sequence[Column]) -> list[Column]:
+        """The record's own fields, then the declared columns as they are written, then Tapwell's."""
+        order = {name: index for index, name in enumerate(self.agenda.plan.shaping.order)}
+        visible = [column for column in columns if not is_hidden(column.keys)]
+        return sorted(visible, key=lambda c: order.get(name, len(order)) if (name := own_name(c.keys)) else -1)
+
+    def _unnest(
+        self, unnest: Unnest, rows: StagedRows | FinishedRows, array: Column, key: Sequence[Column]
+    ) -> list[str]:
+        state, plan = read_state(self.session, unnest.table), self.agenda.plan
+        links = [column.renamed(link_name(column)) for column in key]
+        stage = self.stage.beside(Target.starting_shape(plan, state, is_rewritten=self.agenda.replaces_everything))
+        stage_items(
+            stage, lambda: rows.reader([*key, array]), links, self.stage.typing, [c.keys for c in state.columns]
+        )
+        target = Target(self.session, plan, unnest.table, state, stage, is_rewritten=self.agenda.replaces_everything)
+        scope = self._scope(rows, key, array)
+        if not key:  # No parent was staged, but a period or some parents' children may still be emptied.
+            given = [column for column in self.state.columns if (own_name(column.keys) or "").startswith("_")]
+            names = {column.name: link_name(column) for column in given}
+            scope = scope.renamed(names) if len(state.columns) > 1 else Scope(scope.is_everything)
+        else:
+            scope = scope.renamed({column.name: link.name for column, link in zip(key, links, strict=True)})
+        fixed = {column.keys: column.type for column in (*links, INDEX)}
+        items = StagedRows(stage, (), self.between_batches)
+        target.load(target.settle(Declarations(list(fixed), fixed)), links, scope, items.count, items.reader)
+        write_state(
+            self.session,
+            unnest.table,
+            target.state_after(TableState(generation=self.receipt.id, synced_at=self.agenda.now)),
+        )
+        self.receipt.unnested[str(unnest.table)] = items.count
+        self.receipt.repaired |= {f"{name}, in {unnest.table}": count for name, count in stage.repairs.items()}
+        return [f"{unnest.table}: {change}" for change in target.changes]
+
+    def _state_after(self, *, had_duplicates: bool) -> TableState:
+        agenda, plan, before = self.agenda, self.agenda.plan, self.state
+        # Children compare with this, so it rises even if the clock falls back.
+        synced_at = max(
+            filter(None, [datetime.now(UTC), before.synced_at and before.synced_at + timedelta(microseconds=1)])
+        )
+        after = TableState(
+            generation=self.receipt.id,
+            selection=plan.digests.selection,
+            parent_seen_at=agenda.parents.seen_at if agenda.parents else None,
+            periods=before.periods | dict.fromkeys(agenda.periods, agenda.today),
+            synced_at=synced_at,
+            full_at=agenda.now if agenda.options.is_full or not before.columns else before.full_at,
+        )
+        if not plan.incremental:
+            return after
+        marks, self.receipt.without_watermark = advance(agenda, self.stage, self.walks, had_duplicates=had_duplicates)
+        return replace(after, watermarks=marks)
+
+    def _report(self, rows: StagedRows | FinishedRows, changes: list[str]) -> None:
+        receipt, stage, plan = self.receipt, self.stage, self.agenda.plan
+        receipt.rows, receipt.duplicates, receipt.rejected = rows.count, rows.duplicates, stage.rejected_count
+        receipt.repaired, receipt.schema_changes = dict(stage.repairs) | receipt.repaired, changes
+        for pick in plan.shaping.recipe.picks if stage.count else ():
+            if pick.path and pick.keys[0] not in stage.shape.members:
+                receipt.notes.append(f"No record has had a field at `{pick.path.text}`.")
+        if skipped := self.agenda.skipped_parents:
+            receipt.notes.append(f"{skipped:,} parents have no value for the request, and were passed over.")
 
 
-def settle(
-    session: Session, plan: TablePlan, state: TableState, stage: Stage, between_batches: Callable[[], None]
-) -> tuple[list[Column], list[Column], StagedRows]:
-    """The table's columns after this run, those of its key, and the rows."""
-
-    def stored_values(column: Column) -> Iterable[pa.Array]:
-        return arrays_of(session, plan.name, column) if plan.mode != "replace" and column.name in existing else ()
-
-    existing = session.column_names(plan.name) or []
-    columns = settle_columns(
-        stage.shape,
-        state.columns,
-        other_names=[name.lower() for name in existing],
-        staged_values=stage.values,
-        stored_values=stored_values,
+def _with_stamp(
+    read: Callable[[Sequence[Column]], pa.RecordBatchReader], stamp: datetime | None, columns: Sequence[Column]
+) -> pa.RecordBatchReader:
+    if _SYNCED_AT not in columns:
+        return read(columns)
+    reader, value = (
+        read([column for column in columns if column != _SYNCED_AT]),
+        pa.scalar(stamp, _SYNCED_AT.type.arrow),
     )
-    by_keys = {column.keys: column for column in columns}
-    key = []
-    for path in plan.key if stage.count or stage.rejected_count else ():
-        keys = stage.shape.locate(path)
-        if keys is None or keys not in by_keys:
-            mend = propose(path.text, [spell(keys) for keys in by_keys])
-            raise Unloadable("key-not-found", f"No record has a value at the key `{path.text}`.", mend)
-        key.append(by_keys[keys])
-    return columns, key, StagedRows(stage, key, between_batches)
-
-
-def commit_stage(
-    session: Session,
-    plan: TablePlan,
-    state: TableState,
-    stage: Stage,
-    receipt: Receipt,
-    *,
-    is_second_read: bool,
-    between_batches: Callable[[], None],
-) -> None:
-    if read_state(session, plan.name).generation != state.generation:
-        cause = f"{plan.name} was changed by something else while this run was reading."
-        raise DestinationError("table-changed", cause, "Run again. Two projects should not fill one table.")
-    columns, key, rows = settle(session, plan, state, stage, between_batches)
-    _refuse_overlapping_pages(plan, stage, rows, columns, is_second_read=is_second_read)
-    _refuse_emptying(session, plan, state, stage)
-    after = TableState(generation=receipt.id, shape=stage.shape, columns=columns)
-    load = Load(plan.name, plan.mode, key, state, after, rows.count, rows.reader, stage.rejected())
-    receipt.schema_changes = commit(session, load) + [
-        f"{spell(keys)} has data for keys, so it is one JSON column"
-        for keys, field in stage.shape.walk()
-        if field.sealed and not any(old.sealed for old_keys, old in state.shape.walk() if old_keys == keys)
-    ]
-    count_rows(receipt, stage, rows)
-
-
-def count_rows(receipt: Receipt, stage: Stage, rows: StagedRows) -> None:
-    receipt.rows, receipt.duplicates = rows.count, rows.duplicates
-    receipt.rejected, receipt.repaired = stage.rejected_count, dict(stage.repairs)
-
-
-def _refuse_overlapping_pages(
-    plan: TablePlan, stage: Stage, rows: StagedRows, columns: list[Column], *, is_second_read: bool
-) -> None:
-    """An unstable order gives the right number of rows, but some of them twice and others never."""
-    owed = standing_rows(plan, stage) - stage.rejected_count
-    # Rows that share a key and still differ on a second read are the API's own versions of one record.
-    if rows.count >= owed or (is_second_read and rows.count_different(columns) >= owed):
-        return
-    raise ReadAgain(
-        "rows-missing",
-        f"The API reports {owed + stage.rejected_count:,} rows, but its pages overlap and hold only {rows.count:,} "
-        "different keys. Nothing was stored.",
-        "Ask it in `params` to sort by a unique field. If it repeats rows, add `total_is: estimate` to `paging`.",
-    )
-
-
-def _refuse_emptying(session: Session, plan: TablePlan, state: TableState, stage: Stage) -> None:
-    if stage.count or plan.mode != "replace" or not state.columns:
-        return
-    if (plan.allow_empty and not stage.rejected_count) or not session.execute(f"SELECT 1 FROM {plan.name.sql} LIMIT 1"):
-        return
-    if rejected := next(stage.rejected(), None):
-        cause = f"No row could be loaded, so {plan.name} was kept as it is. The first: {rejected[0].reason}"
-        raise Unloadable("empty-result", cause, "Check the definition against `tapwell preview`.")
-    cause = f"The API gave no rows, but {plan.name} has some. It was kept as it is."
-    raise Unloadable("empty-result", cause, "If the table may really become empty, add `allow_empty: true`.")
+    batches = (batch.append_column(_SYNCED_AT.arrow, pa.repeat(value, len(batch))) for batch in reader)
+    return pa.RecordBatchReader.from_batches(reader.schema.append(_SYNCED_AT.arrow), batches)

@@ -3,16 +3,14 @@
 import asyncio
 from collections import Counter, deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import TracebackType
 from typing import Self
 
-from msgspec import Raw
-
-from tapwell.records.shaper import Shaper
+from tapwell.records.rows import Rows
+from tapwell.records.shaper import Batch, Provenance, Shaper
 from tapwell.runs.stage import Stage
-from tapwell.sources.paging.progress import Progress
-from tapwell.sources.paging.walk import Step
+from tapwell.sources.paging.progress import Progress, Step
 
 _BATCH_BYTES = 4 * 2**20
 _BATCH_ROWS = 20_000
@@ -24,9 +22,8 @@ _STAGE_WITHIN_SECONDS = 0.4
 
 @dataclass
 class _Chunk:
-    rows: list[Raw] = field(default_factory=list)
-    size_bytes: int = 0
-    repairs: Counter[str] = field(default_factory=Counter)
+    piece: Rows = field(default_factory=Rows)
+    sources: list[Provenance] = field(default_factory=list)  # One for each row.
     walks: dict[str, Progress] = field(default_factory=dict)
 
 
@@ -54,15 +51,19 @@ class Intake:
         finally:
             self._threads.shutdown()
 
-    async def add(self, walk: str, step: Step) -> None:
-        self._chunk.walks[walk] = step.progress
-        if step.page:
-            self._chunk.rows += step.page.rows
-            self._chunk.size_bytes += len(step.page.response.body)
-            self._chunk.repairs += step.page.document.repairs
+    async def add(self, source: Provenance, step: Step) -> None:
+        if step.rows and (step.rows.rows or step.rows.unreadable):
+            if step.rows.typing != self._chunk.piece.typing:
+                self._flush()
+            self._chunk.piece.extend(
+                replace(step.rows, unreadable=self._shaper.unreadable(step.rows.unreadable, source.walk))
+            )
+            self._chunk.sources += [source] * len(step.rows.rows)
+        self._chunk.walks[source.walk] = step.progress
+        count = len(self._chunk.sources)
         # The first rows go at once: the sooner they teach the shape, the fewer take the careful path.
-        teaches = not self._has_flushed and len(self._chunk.rows) >= _FIRST_BATCH_ROWS
-        if teaches or self._chunk.size_bytes >= _BATCH_BYTES or len(self._chunk.rows) >= _BATCH_ROWS:
+        teaches = not self._has_flushed and count >= _FIRST_BATCH_ROWS
+        if teaches or self._chunk.piece.size_bytes >= _BATCH_BYTES or count >= _BATCH_ROWS:
             self._flush()
         elif self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_STAGE_WITHIN_SECONDS, self._flush)
@@ -70,8 +71,11 @@ class Intake:
 
     async def _wait(self, *, leaving: int) -> None:
         while self._jobs and (len(self._jobs) > leaving or self._jobs[0].done()):
-            await asyncio.shield(asyncio.wrap_future(self._jobs[0]))
-            self._jobs.popleft()  # A failed job stays, so that no later one is staged after it.
+            oldest = self._jobs[0]
+            await asyncio.shield(asyncio.wrap_future(oldest))
+            # Several walks may have waited for it. A failed job stays, so that no later one is staged after it.
+            if self._jobs and self._jobs[0] is oldest:
+                self._jobs.popleft()
 
     def _flush(self) -> None:
         if self._timer:
@@ -81,21 +85,22 @@ class Intake:
             return
         self._has_flushed = True
         # One huge page becomes several batches, of which the last carries the progress.
-        pieces = max(1, chunk.size_bytes // _BATCH_BYTES, len(chunk.rows) // _BATCH_ROWS)
-        length = max(1, -(-len(chunk.rows) // pieces))
-        starts = range(0, max(1, len(chunk.rows)), length)
-        for start in starts:
+        count = len(chunk.sources)
+        length = max(1, -(-count // max(1, chunk.piece.size_bytes // _BATCH_BYTES, count // _BATCH_ROWS)))
+        for start in range(0, max(1, count), length):
             previous = self._jobs[-1] if self._jobs else None
-            rows, ended = chunk.rows[start : start + length], chunk if start == starts[-1] else None
-            self._jobs.append(self._threads.submit(self._take, rows, ended, previous))
+            self._jobs.append(self._threads.submit(self._take, chunk, slice(start, start + length), previous))
 
-    def _take(self, rows: list[Raw], ended: _Chunk | None, previous: Future[None] | None) -> None:
-        draft = self._shaper.draft(rows) if rows else None
+    def _take(self, chunk: _Chunk, part: slice, previous: Future[None] | None) -> None:
+        piece, is_last = chunk.piece, part.stop >= len(chunk.sources)
+        draft = self._shaper.draft(piece.rows[part], chunk.sources[part], piece.typing) if piece.rows else None
         if previous:
             previous.result()
-        if draft:
-            batch = self._shaper.finish(draft)
-            batch.repairs += ended.repairs if ended else Counter()
+        batch = self._shaper.finish(draft) if draft else Batch([], {}, [], Counter(), piece.typing)
+        if is_last:
+            batch.repairs += piece.repairs
+            batch.rejected += piece.unreadable
+        if batch.runs or batch.rejected:
             self._stage.add(batch)
-        if ended:
-            self._stage.checkpoint(ended.walks)
+        if is_last:
+            self._stage.checkpoint(chunk.walks)

@@ -27,12 +27,17 @@ class Receipt(msgspec.Struct, kw_only=True):
     rows: int = 0  # Stored by this run; while it runs, read so far.
     rejected: int = 0
     duplicates: int = 0  # Rows that gave way to a later one with the same key.
+    filtered: int = 0  # Rows that `where` or a hook left out.
+    deleted: int = 0  # Rows that matched `deleted_when`.
+    without_watermark: int = 0  # Rows with no value in the incremental field.
+    unnested: dict[str, int] = msgspec.field(default_factory=dict)
     repaired: dict[str, int] = msgspec.field(default_factory=dict)
     resumed_rows: int = 0  # Taken over from a run that did not finish.
     pages: int = 0
     requests: int = 0
     retries: int = 0
     schema_changes: list[str] = msgspec.field(default_factory=list)
+    notes: list[str] = msgspec.field(default_factory=list)
     stopped_because: str | None = None
     total: int | None = None
     total_met: bool | None = None
@@ -43,8 +48,8 @@ class Receipt(msgspec.Struct, kw_only=True):
 
     def fail(self, error: TapwellError) -> None:
         self.status, self.error = "failed", Failure(error.code, error.cause, error.mend)
-        self.rows = self.rejected = self.duplicates = 0
-        self.schema_changes, self.repaired = [], {}
+        self.rows = self.rejected = self.duplicates = self.filtered = self.deleted = 0
+        self.schema_changes, self.repaired, self.unnested = [], {}, {}
         self.stopped_because = self.stopped_because or "an error"
 
 

@@ -7,7 +7,7 @@ import shutil
 import time
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import date, datetime
 from pathlib import Path
 
@@ -15,13 +15,21 @@ import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
+from tapwell.core.errors import SourceError
 from tapwell.core.secrets import Mask
+from tapwell.records.rows import Rejection, Typing
 from tapwell.records.shape import Field, Keys
-from tapwell.records.shaper import Batch, Rejection
+from tapwell.records.shaper import Batch
 from tapwell.sources.paging.progress import Progress
 
 LONGEST_IDLE_HOURS = 6
-_STAGE_VERSION = 1
+_STAGE_VERSION = 2
+
+Runs = list[tuple[str, int]]
+
+
+class Unloadable(SourceError):
+    """The staged rows must not be stored, now or by a later run."""
 
 
 class World(msgspec.Struct, frozen=True):
@@ -30,6 +38,7 @@ class World(msgspec.Struct, frozen=True):
     fingerprint: str
     generation: str | None
     today: date
+    is_full: bool
     version: int = _STAGE_VERSION
 
 
@@ -39,10 +48,11 @@ class _Header(msgspec.Struct):
 
 
 class _Part(msgspec.Struct):
-    count: int
-    rejected: int
+    runs: Runs
+    rejected: dict[str, int]  # By walk.
     repairs: dict[str, int]
     checksums: dict[str, int]
+    typing: Typing
 
 
 class _Checkpoint(msgspec.Struct):
@@ -62,14 +72,44 @@ class Stage:
         self._parts: list[_Part] = []
         self._journaled_parts = 0
         self._journaled_shape = b""
+        self._resumed_parts = 0
+        self._live: Collection[str] | None = None
+
+    def _is_live(self, walk: str) -> bool:
+        return self._live is None or walk in self._live
+
+    def _count(self, parts: Iterable[_Part]) -> int:
+        return sum(count for part in parts for walk, count in part.runs if self._is_live(walk))
 
     @property
     def count(self) -> int:
-        return sum(part.count for part in self._parts)
+        return self._count(self._parts)
+
+    @property
+    def resumed_count(self) -> int:
+        return self._count(self._parts[: self._resumed_parts])
 
     @property
     def rejected_count(self) -> int:
-        return sum(part.rejected for part in self._parts)
+        return self.rejected_by_walk().total()
+
+    def rejected_by_walk(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for part in self._parts:
+            counts.update({walk: count for walk, count in part.rejected.items() if self._is_live(walk)})
+        return counts
+
+    @property
+    def typing(self) -> Typing:
+        return max((part.typing for part in self._parts), default=Typing.JSON)
+
+    def keep_only(self, walks: Collection[str]) -> None:
+        """Hides the rows of walks that were given up, or that this run no longer needs."""
+        self._live = walks
+
+    def beside(self, shape: Field) -> "Stage":
+        """A stage for rows that are made from this one's. It goes when this one does."""
+        return Stage(self._folder / "beside", self._mask, self._world, self.now, shape)
 
     @property
     def repairs(self) -> Counter[str]:
@@ -96,12 +136,14 @@ class Stage:
         with self._journal.open("r+b") as journal:
             journal.truncate(self._journal.stat().st_size - len(torn))
         self.now, self.walks, self._parts, self._journaled_parts = header.now, walks, parts, len(parts)
+        self._resumed_parts = len(parts)
         self.shape = next(checkpoint.shape for checkpoint in reversed(checkpoints) if checkpoint.shape)
         return True
 
     def begin(self, shape: Field) -> None:
         self.discard()
         self.shape, self.walks, self._parts, self._journaled_parts, self._journaled_shape = shape, {}, [], 0, b""
+        self._resumed_parts, self._live = 0, None
         self._folder.mkdir(parents=True, exist_ok=True)
         self._append(_Header(self._world, self.now))
 
@@ -123,7 +165,8 @@ class Stage:
         for name, content in files.items():
             (self._folder / name).write_bytes(content)
         checksums = {name: zlib.crc32(content) for name, content in files.items()}
-        self._parts.append(_Part(batch.count, len(batch.rejected), dict(batch.repairs), checksums))
+        rejected = Counter(rejection.walk for rejection in batch.rejected)
+        self._parts.append(_Part(batch.runs, dict(rejected), dict(batch.repairs), checksums, batch.typing))
 
     def checkpoint(self, walks: dict[str, Progress]) -> None:
         shape = msgspec.json.encode(self.shape)
@@ -133,14 +176,17 @@ class Stage:
         self.walks |= walks
         self._journaled_parts, self._journaled_shape = len(self._parts), shape
 
-    def batches(self, fields: Collection[Keys]) -> Iterator[tuple[int, dict[Keys, pa.Array]]]:
-        """Each batch's row count, and those of these fields that have values in it."""
+    def batches(self, fields: Collection[Keys]) -> Iterator[tuple[Runs, dict[Keys, pa.Array]]]:
+        """Each batch's walks, and those of these fields that have values in it."""
         wanted = {msgspec.json.encode(keys).decode(): keys for keys in fields}
         for index, part in enumerate(self._parts):
-            if f"{index}.arrow" in part.checksums:
-                yield part.count, self._read(self._folder / f"{index}.arrow", wanted)
-            elif part.count:
-                yield part.count, {}
+            if not (runs := [run for run in part.runs if self._is_live(run[0])]):
+                continue
+            arrays = self._read(self._folder / f"{index}.arrow", wanted) if f"{index}.arrow" in part.checksums else {}
+            if len(runs) < len(part.runs):
+                live = pa.concat_arrays([pa.repeat(self._is_live(walk), count) for walk, count in part.runs])
+                arrays = {keys: array.filter(live) for keys, array in arrays.items()}
+            yield runs, arrays
 
     def values(self, keys: Keys) -> Iterator[pa.Array]:
         return (arrays[keys] for _, arrays in self.batches([keys]) if arrays)
@@ -148,7 +194,10 @@ class Stage:
     def rejected(self) -> Iterator[list[Rejection]]:
         for index, part in enumerate(self._parts):
             if part.rejected:
-                yield msgspec.json.decode((self._folder / f"{index}.rejected").read_bytes(), type=list[Rejection])
+                rejections = msgspec.json.decode(
+                    (self._folder / f"{index}.rejected").read_bytes(), type=list[Rejection]
+                )
+                yield [rejection for rejection in rejections if self._is_live(rejection.walk)]
 
     def _read(self, path: Path, wanted: dict[str, Keys]) -> dict[Keys, pa.Array]:
         with pa.OSFile(str(path)) as file:

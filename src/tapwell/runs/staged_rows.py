@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,7 +12,7 @@ from tapwell.destinations.duck import scratch
 from tapwell.records.columns import Column, typed_batch
 from tapwell.runs.stage import Stage
 
-_NUMBER = "row number"  # No column's name holds a space.
+NUMBER = "\1number"  # No stored column's name holds a control character.
 
 
 class StagedRows:
@@ -36,15 +37,34 @@ class StagedRows:
         schema = pa.schema([column.arrow for column in columns])
         return pa.RecordBatchReader.from_batches(schema, (self._kept(*entry) for entry in self._typed(columns)))
 
-    def count_different(self, columns: Sequence[Column]) -> int:
-        """How many of all the staged rows differ in any column."""
-        names = ", ".join(quote(column.name) for column in columns)
-        return int(self._ask(columns, f"SELECT count(DISTINCT hash({names})) FROM staged")[0].as_py())
+    def touched(self, key: Sequence[Column], array: Column | None) -> pa.RecordBatchReader:
+        return self.reader(key)
+
+    def numbered(self, columns: Sequence[Column]) -> pa.RecordBatchReader:
+        """All the staged rows, also those that a later one supersedes."""
+        schema = pa.schema([*(column.arrow for column in columns), pa.field(NUMBER, pa.int64())])
+        batches = (
+            batch.append_column(NUMBER, pa.arange(start, start + len(batch))) for start, batch in self._typed(columns)
+        )
+        return pa.RecordBatchReader.from_batches(schema, batches)
+
+    def count_by_walk(self, columns: Sequence[Column]) -> dict[str, int]:
+        """How many of each walk's rows differ in these columns."""
+        runs = [run for runs, _ in self._stage.batches(()) for run in runs]
+        starts = list(accumulate((count for _, count in runs), initial=0))[:-1]
+        walks = pa.table({"walk": [walk for walk, _ in runs], "start": starts})
+        hashes = f"SELECT hash({_names(columns)}) AS hash, {quote(NUMBER)} AS number FROM staged"
+        sql = f"SELECT walk, count(DISTINCT hash) FROM ({hashes}) ASOF JOIN walks ON number >= start GROUP BY walk"
+        return dict(zip(*self._ask(columns, sql, walks=walks).to_pydict().values(), strict=True))
+
+    def digest(self, key: Sequence[Column]) -> int:
+        return int(self._ask(key, f"SELECT bit_xor(DISTINCT hash({_names(key)})) FROM staged")[0][0].as_py())
 
     def _typed(self, columns: Sequence[Column]) -> Iterator[tuple[int, pa.RecordBatch]]:
         start = 0
-        for count, arrays in self._stage.batches([column.keys for column in columns]):
+        for runs, arrays in self._stage.batches([column.keys for column in columns]):
             self._between_batches()
+            count = sum(count for _, count in runs)
             yield start, typed_batch(count, arrays, columns)
             start += count
 
@@ -70,17 +90,18 @@ class StagedRows:
 
     def _find_superseded(self, key: Sequence[Column]) -> pa.Array:
         """The numbers of the rows that a later one with the same key replaces, in order."""
-        names, number = ", ".join(quote(column.name) for column in key), quote(_NUMBER)
-        if not len(self._ask(key, f"SELECT 1 FROM staged GROUP BY {names} HAVING count(*) > 1 LIMIT 1")):
+        if not len(self._ask(key, f"SELECT 1 FROM staged GROUP BY {_names(key)} HAVING count(*) > 1 LIMIT 1")):
             return self._superseded
-        latest = f"max({number}) OVER (PARTITION BY {names})"
-        return self._ask(key, f"SELECT {number} FROM staged QUALIFY {number} < {latest} ORDER BY 1")
+        number = quote(NUMBER)
+        latest = f"max({number}) OVER (PARTITION BY {_names(key)})"
+        return self._ask(key, f"SELECT {number} FROM staged QUALIFY {number} < {latest} ORDER BY 1")[0].combine_chunks()
 
-    def _ask(self, columns: Sequence[Column], sql: str) -> pa.Array:
-        schema = pa.schema([*(column.arrow for column in columns), pa.field(_NUMBER, pa.int64())])
-        numbered = (
-            batch.append_column(_NUMBER, pa.arange(start, start + len(batch))) for start, batch in self._typed(columns)
-        )
+    def _ask(self, columns: Sequence[Column], sql: str, **tables: pa.Table) -> pa.Table:
         with scratch() as connection:
-            connection.register("staged", pa.RecordBatchReader.from_batches(schema, numbered))
-            return connection.sql(sql).to_arrow_table().column(0).combine_chunks()
+            for name, table in {"staged": self.numbered(columns), **tables}.items():
+                connection.register(name, table)
+            return connection.sql(sql).to_arrow_table()
+
+
+def _names(columns: Sequence[Column]) -> str:
+    return ", ".join(quote(column.name) for column in columns)

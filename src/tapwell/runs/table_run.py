@@ -2,40 +2,44 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from itertools import count
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock
 
-from tapwell.core.errors import DestinationError, TapwellError
-from tapwell.destinations.adapter import Destination, TableName
+from tapwell.core.errors import DestinationError, SourceError, TapwellError
+from tapwell.core.locks import holding
+from tapwell.destinations.adapter import Destination, TableName, quote
 from tapwell.destinations.state import TableState, read_state
+from tapwell.records.columns import as_text
 from tapwell.records.shaper import Reshaped
-from tapwell.runs.committing import Unloadable, commit_stage
+from tapwell.runs.agenda import Agenda, Options, is_full_due, marks_of
+from tapwell.runs.committing import Commit
+from tapwell.runs.last_checks import Overlap
+from tapwell.runs.parents import Parents, read_parents
 from tapwell.runs.plan import TablePlan
-from tapwell.runs.reading import read_into
+from tapwell.runs.reading import MOST_READS, Reading, Walked
 from tapwell.runs.receipt import Receipt, Reporter, Watcher, interruption, save_receipt, settle_abandoned
-from tapwell.runs.stage import Stage, World
+from tapwell.runs.stage import Stage, Unloadable, World
+from tapwell.runs.target import Target
 from tapwell.sources.client import Client
 from tapwell.sources.paging.progress import PagingFault, ReadAgain
 from tapwell.store.run_log import RunLog
-
-MOST_READS = 3
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Workplace:
-    """The project's own folder, and what is kept there."""
+    """A folder for stages and locks. With no `log`, receipts are not kept."""
 
     folder: Path
-    log: RunLog
+    log: RunLog | None
 
     def stage_folder(self, table: TableName) -> Path:
         return self.folder / "stage" / table.identity
@@ -72,101 +76,120 @@ def named_errors(plan: TablePlan) -> Iterator[None]:
 
 
 class TableRun:
-    def __init__(self, plan: TablePlan, client: Client, workplace: Workplace, watcher: Watcher | None) -> None:
+    def __init__(
+        self,
+        plan: TablePlan,
+        workplace: Workplace,
+        options: Options,
+        watcher: Watcher | None,
+        *,
+        sample_of: Destination | None = None,
+    ) -> None:
+        """With `sample_of`, only a first page is read, into the columns that it would get there."""
+        self.plan = plan
         self.receipt = Receipt(table=str(plan.name))
         self.error: TapwellError | None = None
-        self._plan, self._client, self._workplace = plan, client, workplace
+        self._workplace, self._options, self._sample_of = workplace, options, sample_of
         self._reporter = Reporter(self.receipt, plan.connection.mask, watcher)
         self._cancelled = threading.Event()
-        self._has_announced_wait = False
+        self._announce_once = cache(self._reporter.announce)
 
-    async def run(self) -> None:
+    async def run(self, client: Client, parent_run: "TableRun | None") -> None:
         self.receipt.started_at = datetime.now(UTC)
-        async with self._turn():
+        on_wait = partial(self._announce_once, "Waiting for another run of this table.")
+        async with holding(self._workplace.table_lock(self.plan.name), on_wait):
             try:
-                with named_errors(self._plan):
-                    await self._read_and_commit()
+                with named_errors(self.plan):
+                    if parent_run and parent_run.receipt.status == "failed":
+                        raise SourceError(
+                            "parent-failed", f"Its parent {parent_run.plan.name} failed.", "Mend that first."
+                        )
+                    await self._read_and_commit(client)
             except TapwellError as error:
                 self.error = error
             finally:
                 if self.receipt.status == "running":
                     self.receipt.fail(self.error or interruption())
                 self._reporter.announce()
-                save_receipt(self._workplace.log, self.receipt)
+                self._save_receipt()
 
-    @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        lock = self._workplace.table_lock(self._plan.name)
-        for tries in count():
-            try:
-                lock.acquire(blocking=False)
-                break
-            except Timeout:
-                if not tries:
-                    self._reporter.announce("Waiting for another run of this table.")
-                await asyncio.sleep(0.1)
-        try:
-            yield
-        finally:
-            lock.release()
+    def _save_receipt(self) -> None:
+        if self._workplace.log:
+            save_receipt(self._workplace.log, self.receipt)
 
-    async def _read_and_commit(self) -> None:
-        plan, log = self._plan, self._workplace.log
-        state = await self._in_thread(lambda: stored_state(plan.destination, plan.name, self._wait_for_destination))
-        settle_abandoned(log, self.receipt.table, state.generation)
-        save_receipt(log, self.receipt)
-        now = datetime.now(UTC)
-        world = World(plan.fingerprint, state.generation, now.astimezone(plan.timezone).date())
-        stage = Stage(self._workplace.stage_folder(plan.name), plan.connection.mask, world, now, state.shape.copy())
+    async def _read_and_commit(self, client: Client) -> None:
+        plan, now = self.plan, datetime.now(UTC)
+        destination = self._sample_of or plan.destination
+        state = await self._in_thread(lambda: stored_state(destination, plan.name, self._wait_for_destination))
+        if self._sample_of:
+            state = TableState(shape=state.shape, columns=state.columns, layout=state.layout)
+        if self._workplace.log:
+            settle_abandoned(self._workplace.log, self.receipt.table, state.generation)
+        self._save_receipt()
+        options = replace(self._options, is_full=self._options.is_full or is_full_due(plan, state, now))
+        marks = marks_of(plan, state, options)
+        if state.watermarks and not marks.watermarks and not options.is_full:
+            self._reporter.announce("The definition has changed, so the table is read from `start` again.")
+        today = options.as_of or now.astimezone(plan.timezone).date()
+        world = World(plan.digests.stage, state.generation, today, options.is_full)
+        parents, known = await self._in_thread(lambda: self._parents(state, marks)) if plan.parent else (None, None)
+        is_rewritten = Agenda(plan, marks, options, now, parents, known).replaces_everything
+        shape = Target.starting_shape(plan, state, is_rewritten=is_rewritten)
+        stage = Stage(self._workplace.stage_folder(plan.name), plan.connection.mask, world, now, shape.copy())
         if await self._in_thread(stage.resume):
-            self.receipt.resumed_rows = stage.count
             self._reporter.announce(f"Resuming after {stage.count:,} rows that an earlier run read.")
         else:
             stage.begin(stage.shape)
+        agenda, overlap, reads = Agenda(plan, marks, options, stage.now, parents, known), Overlap(), 1
         try:
-            await self._load(stage, state)
+            while True:
+                try:
+                    reading = Reading(agenda, client, stage, state, self._reporter)
+                    walks = await reading.read(first_page_only=bool(self._sample_of))
+                except Reshaped:
+                    self._reporter.announce("A field turned out to need one JSON column. Starting over.")
+                    stage.begin(stage.shape)
+                    continue
+                try:
+                    await self._in_thread(partial(self._commit, agenda, state, stage, walks, overlap))
+                    break
+                except ReadAgain as error:
+                    if (reads := reads + 1) > MOST_READS:
+                        raise
+                    self._reporter.announce(f"{error.cause} Starting over.")
+                    stage.begin(shape.copy())
         except (PagingFault, Unloadable):
             stage.discard()
             raise
         stage.discard()
 
-    async def _load(self, stage: Stage, state: TableState) -> None:
-        reads = 1
-        while True:
-            try:
-                await read_into(stage, self._plan, state, self._client, self._reporter)
-                return await self._in_thread(lambda: self._commit(stage, state, is_second_read=reads > 1))  # noqa: B023
-            except Reshaped:
-                self._reporter.announce("An object has data for keys, and becomes one JSON column. Starting over.")
-                stage.begin(stage.shape)
-            except ReadAgain as error:
-                reads += not self.receipt.resumed_rows
-                if reads > MOST_READS:
-                    raise
-                self._reporter.announce(f"{error.cause} Starting over.")
-                stage.begin(state.shape.copy())
-            self.receipt.resumed_rows = 0
+    def _parents(self, state: TableState, marks: TableState) -> tuple[Parents, set[tuple[str, ...]] | None]:
+        """The parents to read, and for an incremental child the links of those that it has rows for."""
+        plan = self.plan
+        assert plan.parent
+        # A child with a watermark or a history of its own may change while its parent does not.
+        seen_at = None if plan.incremental or plan.history else marks.parent_seen_at
+        with plan.parent.plan.destination.session(writing=False, on_wait=self._wait_for_destination) as session:
+            parents = read_parents(session, plan, seen_at)
+        stored = {column.name for column in state.columns}
+        if not marks.watermarks or not parents.links or any(link.name not in stored for link in parents.links):
+            return parents, None
+        with plan.destination.session(writing=False, on_wait=self._wait_for_destination) as session:
+            names = ", ".join(quote(link.name) for link in parents.links)
+            known = session.query(f"SELECT DISTINCT {names} FROM {plan.name.sql}").read_all()
+        return parents, set(zip(*(as_text(column).to_pylist() for column in known.columns), strict=True))
 
-    def _commit(self, stage: Stage, state: TableState, *, is_second_read: bool) -> None:
-        with self._plan.destination.session(writing=True, on_wait=self._wait_for_destination) as session:
-            commit_stage(
-                session,
-                self._plan,
-                state,
-                stage,
-                self.receipt,
-                is_second_read=is_second_read,
-                between_batches=self._stop_if_cancelled,
-            )
+    def _commit(self, agenda: Agenda, state: TableState, stage: Stage, walks: list[Walked], overlap: Overlap) -> None:
+        with self.plan.destination.session(writing=True, on_wait=self._wait_for_destination) as session:
+            commit = Commit(session, agenda, state, stage, walks, self.receipt, self._stop_if_cancelled)
+            commit.run(None if self._sample_of else overlap)
             # If a kill lands between the commit and the last save, `settle_abandoned` finds the counts here.
-            save_receipt(self._workplace.log, self.receipt)
+            self._save_receipt()
         self.receipt.succeed()
 
     def _wait_for_destination(self) -> None:
         self._stop_if_cancelled()
-        if not self._has_announced_wait:
-            self._has_announced_wait = True
-            self._reporter.announce("Waiting for the database, which is in use.")
+        self._announce_once("Waiting for the database, which is in use.")
 
     def _stop_if_cancelled(self) -> None:
         if self._cancelled.is_set():

@@ -1,12 +1,12 @@
-"""Runs several tables side by side, with one client for each source."""
+"""Runs several tables side by side, each child after its parent, with one client for each source."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from tapwell.runs.plan import TablePlan
+from tapwell.runs.table_run import TableRun
 from tapwell.sources.client import Client
 
 TABLES_AT_ONCE = 4
@@ -14,12 +14,12 @@ TABLES_AT_ONCE = 4
 Result = TypeVar("Result")
 
 
-def run_together(plans: Sequence[TablePlan], work: Callable[[TablePlan, Client], Awaitable[Result]]) -> list[Result]:
+def run_apart(work: Coroutine[Any, Any, Result]) -> Result:
     """The event loop has a thread of its own, so this also works where one is running, as in a notebook."""
     with ThreadPoolExecutor(1, "tapwell-run") as thread:
         runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         loop = runner.get_loop()
-        task = loop.create_task(_run_all(plans, work))
+        task = loop.create_task(work)
         try:
             return thread.submit(loop.run_until_complete, task).result()
         except KeyboardInterrupt:
@@ -29,21 +29,31 @@ def run_together(plans: Sequence[TablePlan], work: Callable[[TablePlan, Client],
             thread.submit(runner.close)
 
 
-async def _run_all(plans: Sequence[TablePlan], work: Callable[[TablePlan, Client], Awaitable[Result]]) -> list[Result]:
+def run_together(runs: Sequence[TableRun]) -> None:
+    run_apart(_run_all(runs))
+
+
+async def _run_all(runs: Sequence[TableRun]) -> None:
     turns = asyncio.Semaphore(TABLES_AT_ONCE)
+    by_name = {run.plan.name: run for run in runs}
+    ended = {name: asyncio.Event() for name in by_name}
     clients: dict[str, Client] = {}
 
-    async def run(plan: TablePlan) -> Result:
-        async with turns:
-            return await work(plan, clients[plan.name.schema])
+    async def start(run: TableRun) -> None:
+        parent = by_name.get(run.plan.parent.plan.name) if run.plan.parent else None
+        try:
+            if parent:
+                await ended[parent.plan.name].wait()
+            async with turns:
+                await run.run(clients[run.plan.name.schema], parent)
+        finally:
+            ended[run.plan.name].set()
 
     async with AsyncExitStack() as stack:
-        for plan in plans:
+        for plan in (run.plan for run in runs):
             if plan.name.schema not in clients:
                 clients[plan.name.schema] = client = Client(plan.connection)
                 stack.push_async_callback(client.close)
-        results = await asyncio.gather(*map(run, plans), return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return results  # type: ignore[return-value]
+        results = await asyncio.gather(*map(start, runs), return_exceptions=True)
+    for error in filter(None, results):
+        raise error

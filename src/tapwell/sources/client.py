@@ -1,24 +1,36 @@
-"""All requests to one source: its credentials, redirects, retries and pace."""
+"""All requests to one source: its credentials, rules, redirects, retries and pace."""
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
-from typing import Protocol, TypeVar
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal, Protocol, TypeVar
 
 from tapwell.core.errors import SourceError, SourceUnavailable
+from tapwell.core.rules import Rules
 from tapwell.core.secrets import Mask
-from tapwell.sources.auth import Credential
+from tapwell.core.templates import Context
+from tapwell.sources.auth.grant import Grant, Renewing, SignIn
+from tapwell.sources.auth.signer import Signer
+from tapwell.sources.hooks import Hook, hooked_request, hooked_response
+from tapwell.sources.pace import Pace, Rate
 from tapwell.sources.request import Origin, Request, origin_of
 from tapwell.sources.response import Garbled, Refused, Response
 from tapwell.sources.retry import Retry, is_passing, is_throttle, told_wait_seconds
 from tapwell.sources.transport import Transport
+from tapwell.store.vault import Vault
 
 MAX_REDIRECTS = 10
+# How often one request may find its token expired. It takes several where a token is good for only a few requests.
+_MOST_EXPIRIES = 10
+_LONGEST_SILENT_WAIT_SECONDS = 5
 # Any other header may be a credential under a name that we do not know.
 _HARMLESS_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
 
 Read = TypeVar("Read")
+# What a table's rules say of an answer that is no failure.
+Verdict = Literal["empty", "last", None]
 
 
 class Tally(Protocol):
@@ -30,26 +42,26 @@ class Tally(Protocol):
 
 @dataclass(frozen=True)
 class Connection:
-    homes: Collection[Origin]
+    sign_in: SignIn | None
+    vault: Vault
     allowed_hosts: Collection[str]
-    credential: Credential | None
     retry: Retry
     concurrency: int
+    rates: Sequence[Rate]
+    timeout_seconds: float
     mask: Mask
 
-    def trusts(self, url: str) -> bool:
+    def trusts(self, url: str, home: Origin) -> bool:
         scheme, host, port = origin = origin_of(url)
-        is_upgrade = (scheme, port) == ("https", 443) and ("http", host, 80) in self.homes
+        is_upgrade = (scheme, port) == ("https", 443) and home == ("http", host, 80)
         # A bare host does not allow a step down from https, which would show the credential to the network.
-        is_as_safe = scheme == "https" or all(home[0] == "http" for home in self.homes)
+        is_as_safe = scheme == "https" or home[0] == "http"
         is_allowed = f"{host}:{port}" in self.allowed_hosts or (host in self.allowed_hosts and is_as_safe)
-        return origin in self.homes or is_upgrade or is_allowed
+        return origin == home or is_upgrade or is_allowed
 
-    def sign(self, request: Request) -> Request:
-        if self.trusts(request.url):
-            return request.with_value(self.credential[0], self.credential[1].reveal()) if self.credential else request
+    def without_credentials(self, request: Request) -> Request:
         content = request.content()
-        if content and self.mask.finds(content[0].decode()):
+        if content and self.mask.finds(content[0].decode(errors="replace")):
             raise SourceError(
                 "host-not-allowed",
                 f"The API points to {origin_of(request.url)[1]}, and the request's body holds a secret.",
@@ -59,38 +71,123 @@ class Connection:
         return replace(request, headers=headers).without_params(lambda _, value: self.mask.finds(value))
 
 
+@dataclass(frozen=True)
+class Handling:
+    """How one table's requests are sent, and their answers judged."""
+
+    timeout_seconds: float
+    places_token: bool = False  # The request itself says where the token goes.
+    retry_when: Rules = field(default_factory=Rules)
+    empty_when: Rules = field(default_factory=Rules)
+    fail_when: Rules = field(default_factory=Rules)
+    stop_when: Rules = field(default_factory=Rules)
+    request_hook: Hook | None = None
+    response_hook: Hook | None = None
+    may_stream: Callable[[str], bool] = lambda _: False
+
+
+def sign_in_names(grant: Grant | None) -> Context:
+    return {"token": grant.token, "auth": grant.fields} if grant else {}
+
+
 class Client:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self.throttles = 0
+        self.pace = Pace(connection.concurrency, connection.rates)
+        self.signer = Signer(connection.sign_in, connection.vault, connection.mask)
+        self.walks = 0
         self._transport = Transport(connection.mask)
-        self._slots = asyncio.Semaphore(connection.concurrency)
-        self._paused_until = 0.0
         self._successes = 0
+        self._announced_until = 0.0
 
     async def close(self) -> None:
+        await self.signer.close()
         await self._transport.close()
 
     async def fetch(
-        self, request: Request, read: Callable[[Response], Read], *, timeout_seconds: float, tally: Tally
+        self,
+        build: Callable[[Context], tuple[Request, Origin]],
+        read: Callable[[Response, Verdict], Awaitable[Read]],
+        handling: Handling,
+        tally: Tally,
     ) -> Read:
-        """Tries until `read` accepts an answer. It raises Garbled to ask for another."""
-        retry, failures, is_retry, successes = self.connection.retry, 0, False, self._successes
-        while True:
-            told, throttled = None, False
+        """`build` gets the sign-in's names, and gives the request and its home. `read` may raise Garbled."""
+
+        async def attempt(is_retry: bool) -> Read:
+            response = await self._signed_exchange(build, handling, tally, is_retry=is_retry)
             try:
-                response = await self._exchange(request, timeout_seconds, tally, is_retry=is_retry)
-                throttled = is_throttle(response.status, response.headers)
-                if throttled or is_passing(response.status):
-                    told = told_wait_seconds(response.status, response.headers, time.time())
-                    raise _unavailable(response, throttled=throttled)
-                if response.status >= 300:
-                    raise self._refusal(response)
-                result = read(response)
+                verdict = self._judge(response, handling)
+                if handling.response_hook and verdict != "empty":
+                    response = hooked_response(handling.response_hook, response)
+                return await read(response, verdict)
+            except BaseException:
+                if response.stream:
+                    response.stream.close()
+                raise
+
+        return await self._retrying(attempt, tally)
+
+    async def send_sign_in(self, tally: Tally, request: Request) -> Response:
+        async def attempt(is_retry: bool) -> Response:
+            handling, home = Handling(self.connection.timeout_seconds), origin_of(request.url)
+            response = await self._exchange(lambda: (request, home), handling, tally, is_retry=is_retry)
+            _refuse_passing_failure(response)
+            return response
+
+        return await self._retrying(attempt, tally)
+
+    async def _signed_exchange(
+        self, build: Callable[[Context], tuple[Request, Origin]], handling: Handling, tally: Tally, *, is_retry: bool
+    ) -> Response:
+        sign_in, send = self.connection.sign_in, partial(self.send_sign_in, tally)
+        for expiries in range(_MOST_EXPIRIES):
+            lease = await self.signer.lease(send)
+
+            def prepare() -> tuple[Request, Origin]:
+                # The token is chosen once it is this request's turn, which may be long in coming.
+                nonlocal lease
+                lease = self.signer.current
+                request, home = build(sign_in_names(lease.grant))
+                if sign_in and lease.grant and not handling.places_token:
+                    placement = sign_in.placement
+                    request = request.with_value(placement.place, placement.prefix + lease.grant.token)
+                return request, home
+
+            with self.signer.sending():
+                response = await self._exchange(prepare, handling, tally, is_retry=is_retry or expiries > 0)
+                has_expired = isinstance(sign_in, Renewing) and response.is_home and sign_in.has_expired(response)
+                lease.is_unproven &= has_expired
+            if not has_expired:
+                return response
+            if not await self.signer.replace(lease, send):
+                break
+        cause = f"A new token was refused at once: {response.explanation}"
+        raise Refused("access-denied", cause, "Check `scopes`, `expired_when` and the account's rights.", 401)
+
+    def _judge(self, response: Response, handling: Handling) -> Verdict:
+        if handling.retry_when.match(response.lookup):
+            raise _Passing(response, is_throttle=True)
+        if handling.empty_when.match(response.lookup):
+            return "empty"
+        if rule := handling.fail_when.match(response.lookup):
+            raise SourceError("rule-matched", response.explanation, f"That matches `{rule}` in `fail_when`.")
+        if handling.stop_when.match(response.lookup):
+            return "last"
+        _refuse_passing_failure(response)
+        if response.status >= 300:
+            raise _refusal(response)
+        return None
+
+    async def _retrying(self, attempt: Callable[[bool], Awaitable[Read]], tally: Tally) -> Read:
+        retry, failures, successes = self.connection.retry, 0, self._successes
+        while True:
+            try:
+                result = await attempt(failures > 0)
             except Garbled as error:
+                told, throttled = (error.told, error.is_throttle) if isinstance(error, _Passing) else (None, False)
                 # While other requests get through, a throttled one is only waiting its turn.
                 failures = 1 if throttled and self._successes > successes else failures + 1
-                is_retry, successes = True, self._successes
+                successes = self._successes
                 if told is not None and told > retry.max_wait:
                     cause = f"{error.cause} It asks for a wait of {told:.0f} s, which is more than `retry.max_wait`."
                     raise SourceUnavailable(error.code, cause, "Run again later, or raise `retry.max_wait`.") from error
@@ -98,68 +195,86 @@ class Client:
                     cause = f"{error.cause} It was tried {failures} times." if failures > 1 else error.cause
                     raise SourceUnavailable(error.code, cause, error.mend) from error
                 seconds = told or retry.backoff_seconds(failures)
-                await self._wait(seconds, error, tally, everyone=throttled or told is not None)
+                self._announce_wait(seconds, error.cause, tally)
+                if throttled or told is not None:
+                    self.pace.pause(seconds)
+                await asyncio.sleep(seconds)
             else:
                 self._successes += 1
+                self.pace.note_success()
                 return result
 
-    async def _wait(self, seconds: float, why: SourceError, tally: Tally, *, everyone: bool) -> None:
-        now = time.monotonic()
-        if now >= self._paused_until:
-            tally.announce(f"Waiting {seconds:.1f} s: {why.cause}")
-            self.throttles += everyone
-        if everyone:
-            self._paused_until = max(self._paused_until, now + seconds)
-        await asyncio.sleep(seconds)
+    def _announce_wait(self, seconds: float, why: str, tally: Tally) -> None:
+        """Once for all the requests that wait together."""
+        if time.monotonic() >= self._announced_until:
+            self._announced_until = time.monotonic() + seconds
+            tally.announce(f"Waiting {seconds:.1f} s: {why}")
 
-    async def _exchange(self, request: Request, timeout_seconds: float, tally: Tally, *, is_retry: bool) -> Response:
-        async with self._slots:
-            for hop in range(MAX_REDIRECTS + 1):
-                while (pause := self._paused_until - time.monotonic()) > 0:
-                    await asyncio.sleep(pause)
-                try:
-                    signed = self.connection.sign(request)
-                except ValueError as error:
-                    cause = f"The API points to {self.connection.mask.hide(request.url)[:300]!r}, but {error}."
-                    raise SourceError("link-invalid", cause, "Check `paging.next` and `path`.") from error
-                tally.count_request(is_retry=is_retry and not hop)
-                response = await self._transport.send(signed, timeout_seconds)
-                if response.status not in (301, 302, 303, 307, 308) or "Location" not in response.headers:
-                    return response
-                request = _redirected(request, response)
-        raise SourceError(
-            "link-invalid",
-            f"{response.summary}, after {MAX_REDIRECTS} other redirects.",
-            "Check `base_url` and `auth`.",
-        )
+    async def _exchange(
+        self, prepare: Callable[[], tuple[Request, Origin]], handling: Handling, tally: Tally, *, is_retry: bool
+    ) -> Response:
+        redirects: list[Response] = []
+        while len(redirects) <= MAX_REDIRECTS:
+            if (seconds := self.pace.wait_seconds()) > _LONGEST_SILENT_WAIT_SECONDS and not self.pace.is_paused:
+                self._announce_wait(seconds, "`rate_limit` is used up.", tally)
+            async with self.pace.turn():
+                request, home = prepare()
+                request = _redirected(request, redirects, self.connection.mask) if redirects else request
+                is_home = self._is_home(request, home)
+                if not is_home:
+                    request = self.connection.without_credentials(request)
+                elif handling.request_hook:
+                    request = hooked_request(handling.request_hook, request)
+                tally.count_request(is_retry=is_retry and not redirects)
+                response = await self._transport.send(request, handling.timeout_seconds, handling.may_stream)
+            response.is_home = is_home
+            if response.status not in (301, 302, 303, 307, 308) or "Location" not in response.headers:
+                return response
+            redirects.append(response)
+        cause = f"{redirects[-1].summary}, after {MAX_REDIRECTS} other redirects."
+        raise SourceError("link-invalid", cause, "Check `base_url` and `auth`.")
 
-    def _refusal(self, response: Response) -> Refused:
-        cause, status = _with_explanation(response), response.status
-        if status not in (401, 403):
-            return Refused("request-refused", cause, "Check `base_url`, `path` and the request's parameters.", status)
-        if self.connection.trusts(response.request.url):
-            return Refused("access-denied", cause, "Check `auth`, and what the credential is allowed to read.", status)
-        _, host, port = origin_of(response.request.url)
-        mend = f'No credential was sent to this other host. If it may have one, add `allowed_hosts: ["{host}:{port}"]`.'
-        return Refused("access-denied", cause, mend, status)
+    def _is_home(self, request: Request, home: Origin) -> bool:
+        try:
+            return self.connection.trusts(request.url, home)
+        except ValueError as error:
+            cause = f"The API points to {self.connection.mask.hide(request.url)[:300]!r}, but {error}."
+            raise SourceError("link-invalid", cause, "Check `paging.next` and `path`.") from error
 
 
-def _redirected(request: Request, response: Response) -> Request:
-    url = response.resolve(response.headers["Location"])
-    if response.status == 303:
-        return Request("GET", url, request.headers)
-    # RFC 9110 lets a client turn POST into GET after 301 and 302, but that would drop the filters in the body.
-    return replace(request, url=url)
+def _redirected(request: Request, redirects: list[Response], mask: Mask) -> Request:
+    moved = replace(request, url=redirects[-1].resolve(redirects[-1].headers["Location"]))
+    # RFC 9110 also lets a client turn POST into GET after 301 and 302, but that would drop the filters in the body.
+    if any(redirect.status == 303 for redirect in redirects):
+        moved = Request("GET", moved.url, moved.headers)
+    secret: dict[str, Any] = {name: value for name, value in request.params if mask.finds(value)}
+    return moved.with_params({name: value for name, value in secret.items() if name not in dict(moved.params)})
 
 
-def _unavailable(response: Response, *, throttled: bool) -> Garbled:
-    if throttled:
-        return Garbled("throttled", _with_explanation(response), "Run again later, or lower `concurrency`.")
-    return Garbled("source-unavailable", _with_explanation(response), "Run again later.")
+class _Passing(Garbled):
+    def __init__(self, response: Response, *, is_throttle: bool) -> None:
+        if is_throttle:
+            super().__init__("throttled", response.explanation, "Run again later, or set a lower `rate_limit`.")
+        else:
+            super().__init__("source-unavailable", response.explanation, "Run again later.")
+        self.is_throttle = is_throttle
+        self.told = told_wait_seconds(response.headers, time.time(), with_resets=is_throttle)
 
 
-def _with_explanation(response: Response) -> str:
-    text = response.body[:65536].decode(errors="replace").strip()
-    if text.startswith("<") or not text:
-        return f"{response.summary}{' with an HTML or XML page' if text else ''}."
-    return f"{response.summary}: {response.quote(text).rstrip('.')}."
+def _refuse_passing_failure(response: Response) -> None:
+    throttled = is_throttle(response.status, response.headers)
+    if throttled or is_passing(response.status):
+        raise _Passing(response, is_throttle=throttled)
+
+
+def _refusal(response: Response) -> Refused:
+    cause, status = response.explanation, response.status
+    if status not in (401, 403):
+        mend = "Check `base_url`, `path` and the request's parameters."
+        mend += " If it only means that there are no rows, add `empty_when: [code=404]`." if status == 404 else ""
+        return Refused("request-refused", cause, mend, status)
+    if response.is_home:
+        return Refused("access-denied", cause, "Check `auth`, and what the credential is allowed to read.", status)
+    _, host, port = origin_of(response.request.url)
+    mend = f'No credential was sent to this other host. If it may have one, add `allowed_hosts: ["{host}:{port}"]`.'
+    return Refused("access-denied", cause, mend, status)

@@ -1,68 +1,102 @@
 """One endpoint of a table: its request at any position, and its pages."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from tapwell.core.places import Path, ResponsePlace
-from tapwell.core.templates import Context, Template
-from tapwell.sources.client import Client, Tally
-from tapwell.sources.page import Page, read_page
+from tapwell.core.errors import DefinitionError
+from tapwell.core.places import Path
+from tapwell.core.templates import Context, Template, to_text
+from tapwell.sources.client import Client, Handling, Tally
+from tapwell.sources.page import Page, PageReader
 from tapwell.sources.paging.kinds import AnyPaging, ByLink, Paged, Position
-from tapwell.sources.paging.progress import Progress
-from tapwell.sources.paging.walk import Step, walk
-from tapwell.sources.request import Request, join_url
+from tapwell.sources.paging.progress import Progress, Step
+from tapwell.sources.paging.walk import walk
+from tapwell.sources.request import Origin, Request, join_url, origin_of
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class RequestTemplate:
     method: str
-    base_url: str
+    base_url: Template
     path: Template
     params: dict[str, Template]
     headers: dict[str, Template]
     body: Template
     form: Template
-    rows: ResponsePlace | None
-    paging: AnyPaging | None
-    timeout_seconds: float
 
-    @property
-    def template_names(self) -> set[str]:
-        templates = [self.path, self.body, self.form, *self.params.values(), *self.headers.values()]
-        return {name for template in templates for name in template.names}
+    @cached_property
+    def templates(self) -> list[Template]:
+        return [self.base_url, self.path, self.body, self.form, *self.params.values(), *self.headers.values()]
 
-    def first_request(self, context: Context) -> Request:
-        return self.request(context, self.paging.first() if isinstance(self.paging, Paged) else None)
+    @cached_property
+    def names(self) -> set[str]:
+        return {name for template in self.templates for name in template.names}
 
-    def request(self, context: Context, at: Position) -> Request:
-        paging = self.paging if isinstance(self.paging, Paged) else None
-        context = {**context, **paging.values(at)} if paging else context
-        url = join_url(self.base_url, self.path.render(context))
+    def render(self, context: Context) -> tuple[Request, Origin]:
+        """The request, and the origin that may have the source's credentials."""
+        base_url = to_text(self.base_url.render(context))
+        url = join_url(base_url, self.path.render(context))
+        try:
+            home = origin_of(join_url(base_url, "") or url)
+        except ValueError as error:
+            cause = f"`base_url` is not valid: {error}."
+            raise DefinitionError("value-invalid", cause, "Correct it.", ("base_url",)) from error
         request = Request(self.method, url, body=self.body.render(context), form=self.form.render(context))
-        request = request.with_headers(_render(self.headers, context)).with_params(_render(self.params, context))
-        request = paging.place(request, at) if paging else request
-        if isinstance(paging, ByLink) and at is not None:
-            request = self._with_secret_params(request, context)
-        return request
+        return request.with_headers(_render(self.headers, context)).with_params(_render(self.params, context)), home
 
-    def _with_secret_params(self, request: Request, context: Context) -> Request:
-        """APIs leave the key out of their links. The client takes it off again for a host that may not have it."""
-        secret = {name: value for name, value in self.params.items() if "secret" in value.names}
-        return request.with_params(_render(secret, context)) if secret else request
+    def secret_params(self, context: Context) -> dict[str, Any]:
+        return _render(
+            {name: value for name, value in self.params.items() if value.names & {"secret", "token"}}, context
+        )
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    template: RequestTemplate
+    paging: AnyPaging | None
+    reader: PageReader
+    handling: Handling
+
+    def try_out(self, context: Context, unknown: Collection[str]) -> Request | None:
+        """The first request, unless it needs an `unknown` name. Either way it raises what mistakes it can find."""
+        first = self.paging.first() if isinstance(self.paging, Paged) else None
+        if not self.template.names & set(unknown):
+            return self._request(context, first)[0]
+        for template in self.template.templates:
+            template.try_out(
+                {**context, **self.paging.values(first)} if isinstance(self.paging, Paged) else context, unknown
+            )
+        return None
+
+    def _request(self, context: Context, at: Position) -> tuple[Request, Origin]:
+        if not isinstance(self.paging, Paged):
+            return self.template.render(context)
+        context = {**context, **self.paging.values(at)}
+        request, home = self.template.render(context)
+        request = self.paging.place(request, at)
+        if isinstance(self.paging, ByLink) and at is not None:
+            # APIs leave the key out of their links. The client takes it off again for a host that may not have it.
+            request = request.with_params(self.template.secret_params(context))
+        return request, home
 
     def pages(
-        self, client: Client, context: Context, tally: Tally, *, key: Sequence[Path], saved: Progress | None
+        self,
+        client: Client,
+        context: Context,
+        tally: Tally,
+        *,
+        key: Sequence[Path],
+        saved: Progress | None,
+        is_far_enough: Callable[[Page], bool],
     ) -> AsyncGenerator[Step]:
         async def fetch(at: Position) -> Page:
             return await client.fetch(
-                self.request(context, at),
-                lambda response: read_page(response, self.rows),
-                timeout_seconds=self.timeout_seconds,
-                tally=tally,
+                lambda signed_in: self._request({**context, **signed_in}, at), self.reader.read, self.handling, tally
             )
 
-        return walk(self.paging, fetch, client, key=key, saved=saved)
+        return walk(self.paging, fetch, client, key=key, saved=saved, is_far_enough=is_far_enough)
 
 
 def _render(templates: dict[str, Template], context: Context) -> dict[str, Any]:

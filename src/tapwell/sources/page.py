@@ -1,9 +1,10 @@
 """One response, split into its rows and the envelope around them."""
 
+import asyncio
 import hashlib
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,38 +12,54 @@ from msgspec import Raw
 
 from tapwell.core.errors import KeyPath, SourceError
 from tapwell.core.places import MISSING, Path, ResponsePlace, spell_in_body
-from tapwell.records.document import Document, first_byte, to_python
+from tapwell.records.document import Document, first_byte
+from tapwell.records.formats import AnyFormat, Json, format_of
+from tapwell.records.formats.reading import Unreadable
+from tapwell.records.names import snake_case
+from tapwell.records.rows import Rows
+from tapwell.sources.client import Verdict
+from tapwell.sources.error_bodies import refuse_error_body
 from tapwell.sources.response import Response
 
 _ROOT = Path.parse(".")
-_NO_ERROR = ("", "ok", "none", "success", "false", "0", "null")
-# An object with no other keys than these reports an error, even where the root object is expected to be a row.
-_ERROR_WORDS = {"error", "errors", "message", "code", "status", "ok", "success", "detail", "error_description", "data"}
-_SMALL_BYTES = 65536
 
 
 @dataclass
 class Page:
     response: Response
     document: Document
-    rows: list[Raw]
+    piece: Rows = field(default_factory=Rows)
+    # How many items the API counts this page as. Through a [*] it is the outer list's length.
+    count: int = 0
     is_list: bool = True
+    is_last: bool = False
     # Set where the rows' place is absent. Some APIs leave out an empty list, so the paging gets to judge.
     absence: SourceError | None = None
+    # The rows of a streamed body. The envelope is known only once they have been read.
+    streamed: AsyncIterator[Rows] | None = None
+
+    @property
+    def rows(self) -> list[Raw]:
+        return self.piece.rows
 
     def value(self, place: ResponsePlace) -> Any:
         """The value at a place, or None."""
         if place.area == "header":
             return self.response.headers.get(place.path.text)
-        if place.area == "last" and not self.rows:
-            return None
-        found = self.document.value(place.path, self.rows[-1] if place.area == "last" else None)
+        if place.area == "last":
+            return self.value_in(self.rows[-1], place.path) if self.rows else None
+        found = self.document.value(place.path)
+        return None if found is MISSING else found
+
+    def value_in(self, row: Raw, path: Path) -> Any:
+        found = self.document.value(path, row, snake_case)
         return None if found is MISSING else found
 
     @cached_property
     def digest(self) -> str:
-        ends = hashlib.blake2b(b"".join(self.rows[:1] + self.rows[-1:]), digest_size=8).hexdigest()
-        return f"{ends}{zlib.crc32(b','.join(self.rows)):x}"
+        rows: list[Any] = self.rows or [self.response.body]
+        ends = hashlib.blake2b(b"".join(rows[:1] + rows[-1:]), digest_size=8).hexdigest()
+        return f"{ends}{zlib.crc32(b','.join(rows)):x}"
 
     def envelope(self) -> Iterator[tuple[KeyPath, Raw]]:
         """The values beside the rows, the shallowest first. Only a root list that is not the rows is entered."""
@@ -55,47 +72,105 @@ class Page:
             yield from level
 
 
-def read_page(response: Response, rows_at: ResponsePlace | None) -> Page:
-    if response.status == 204:
-        return Page(response, Document(b"null"), [])
-    page = Page(response, response.document, [])
-    path = rows_at.path if rows_at else _ROOT
-    try:
-        _refuse_error_body(page, path)
-        found = path.find_all(page.document.root, page.document.open)
-        insides = [MISSING if raw is MISSING else page.document.open(raw) for raw in found]
-    except UnicodeDecodeError as error:
-        cause = f"{response.summary} with text that is not UTF-8, and named no other charset."
-        raise SourceError(
-            "response-invalid", cause, "Ask the API for UTF-8, with an `Accept-Charset` header."
-        ) from error
-    if None in path.steps:
-        _gather(page, path, found, insides)
-    elif isinstance(insides[0], list):
-        page.rows = insides[0]
-    elif isinstance(insides[0], dict):
-        if rows_at is None and _lists(page):
-            cause = "The response is an object with a list in it, and `rows` does not say which holds the rows."
-            raise SourceError("rows-not-found", cause, f'{_propose_rows(page)} For one row, write `rows: "."`.')
-        page.rows, page.is_list = [found[0]] if insides[0] else [], not insides[0]
-    elif insides[0] is MISSING:
-        page.absence = _no_rows(page, path, "no such field")
-    elif insides[0] is not None:
-        raise _no_rows(page, path, "a plain value there")
-    page.document.check_envelope_nesting()
-    return page
+@dataclass(frozen=True)
+class PageReader:
+    rows_at: ResponsePlace | None
+    format: AnyFormat | None
+    knows_error_bodies: bool
+
+    def is_streamable(self, content_type: str) -> bool:
+        return not isinstance(self.format or format_of(content_type), Json)
+
+    async def read(self, response: Response, verdict: Verdict) -> Page:
+        empty = Page(response, Document(b"null"), is_last=verdict == "last")
+        if verdict == "empty" or response.status == 204 or response.status >= 300:
+            return empty
+        format = self.format or format_of(response.content_type)
+        try:
+            page = self._read_json(response) if isinstance(format, Json) else await self._read_other(response, format)
+        except SourceError as error:
+            if verdict == "last" and error.code in ("error-body", "rows-not-found"):
+                return empty
+            raise
+        page.is_last, page.absence = verdict == "last", None if verdict == "last" else page.absence
+        return page
+
+    def _read_json(self, response: Response) -> Page:
+        page = Page(response, response.document, Rows(size_bytes=len(response.body), repairs=response.document.repairs))
+        path = self.rows_at.path if self.rows_at else _ROOT
+        try:
+            found = path.find_all(page.document.root, page.document.open)
+            insides = [MISSING if raw is MISSING else page.document.open(raw) for raw in found]
+            if self.knows_error_bodies:
+                has_rows = any(isinstance(inside, list | dict) and inside for inside in insides)
+                refuse_error_body(response, page.document, path, has_rows=has_rows)
+        except UnicodeDecodeError as error:
+            raise response.garbled("text that is not UTF-8, and no other charset") from error
+        if None in path.steps:
+            _gather(page, path, found, insides)
+        else:
+            self._take(page, path, found[0], insides[0])
+        page.document.check_envelope_nesting()
+        return page
+
+    def _take(self, page: Page, path: Path, raw: Raw, inside: Any) -> None:
+        if isinstance(inside, list):
+            page.piece.rows = inside
+        elif isinstance(inside, dict):
+            if self.rows_at is None and _lists(page):
+                cause = "The response is an object with a list in it, and `rows` does not say which holds the rows."
+                raise SourceError("rows-not-found", cause, f'{_propose_rows(page)} For one row, write `rows: "."`.')
+            page.piece.rows, page.is_list = [raw] if inside else [], not inside
+        elif inside is MISSING:
+            page.absence = _no_rows(page, path, "no such field")
+        elif inside is not None:
+            raise _no_rows(page, path, "a plain value there")
+        page.count = len(page.rows)
+
+    async def _read_other(self, response: Response, format: Any) -> Page:
+        start = response.body[:200].lstrip().lower()
+        if start.startswith((b"<!doctype html", b"<html")) or (
+            start[:1] == b"<" and "html" in response.content_type and format.type != "xml"
+        ):
+            raise response.garbled("an HTML page")
+        if format.type == "csv" and start[:1] in (b"{", b"[") and response.content_type.endswith("json"):
+            raise SourceError("error-body", f"CSV was expected, but {response.explanation}", "Mend what the API names.")
+        page = Page(response, Document(b"null"))
+        pieces = self._pieces(page, format.read(response.open(), response.charset, self.rows_at and self.rows_at.path))
+        if response.stream:
+            page.streamed = pieces
+            return page
+        async for piece in pieces:
+            page.piece.extend(piece)
+        page.count = len(page.rows) + len(page.piece.unreadable)
+        if self.knows_error_bodies and format.type == "jsonl" and len(page.rows) == 1:
+            refuse_error_body(response, Document(bytes(page.rows[0])), _ROOT, has_rows=False)
+        return page
+
+    async def _pieces(self, page: Page, pieces: Iterator[Rows]) -> AsyncIterator[Rows]:
+        response, count = page.response, 0
+        try:
+            while piece := await asyncio.to_thread(next, pieces, None):
+                page.document, count = Document(piece.envelope), count + len(piece.rows)
+                yield piece
+        except Unreadable as error:
+            raise response.garbled(str(error)) from error
+        if self.knows_error_bodies:
+            refuse_error_body(response, page.document, self.rows_at.path if self.rows_at else None, has_rows=count > 0)
 
 
 def _gather(page: Page, path: Path, found: list[Any], insides: list[Any]) -> None:
     """Through a [*], each match is a row, and a match that is a list gives its items."""
     for raw, inside in zip(found, insides, strict=True):
         if isinstance(inside, list):
-            page.rows += inside
+            page.rows.extend(inside)
         elif inside is not MISSING and inside is not None:
             page.rows.append(raw)
+    outer = Path("", path.steps[: path.steps.index(None) + 1]).find_all(page.document.root, page.document.open)
+    page.count = sum(raw is not MISSING for raw in outer)
     if any(inside is MISSING for inside in insides) and not any(isinstance(inside, list) for inside in insides):
-        page.absence = _no_rows(page, path, "no such field in some of its items" if page.rows else "no such field")
-        if page.rows:
+        page.absence = _no_rows(page, path, "no such field in some of its items" if page.count else "no such field")
+        if page.count:
             raise page.absence
 
 
@@ -119,34 +194,3 @@ def _propose_rows(page: Page) -> str:
 def _no_rows(page: Page, path: Path, found: str) -> SourceError:
     cause = f"The rows are expected at `{path.text}`, but {page.response.summary} with {found}."
     return SourceError("rows-not-found", cause, _propose_rows(page))
-
-
-def _refuse_error_body(page: Page, rows_at: Path) -> None:
-    members = page.document.open(page.document.root)
-    if not isinstance(members, dict) or (not rows_at.steps and not members.keys() <= _ERROR_WORDS):
-        return
-    for name in ("errors", "error", "ok", "success", "status"):
-        if name in members and rows_at.names[:1] != (name,) and _reports_error(name, members[name]):
-            said = [
-                f"{key}: {bytes(raw).decode(errors='replace')}"
-                for key, raw in members.items()
-                if key in _ERROR_WORDS - {"data"}
-            ]
-            raise SourceError(
-                "error-body",
-                f"{page.response.summary}, but its body reports an error: {page.response.quote(', '.join(said))}.",
-                "Mend what the API names, and run again.",
-            )
-
-
-def _reports_error(name: str, raw: Raw) -> bool:
-    value = to_python(raw) if len(raw) < _SMALL_BYTES else [raw]
-    if name in ("ok", "success"):
-        return value is False
-    if name == "status":
-        return isinstance(value, str) and value.lower() in ("error", "fail", "failed", "failure")
-    if isinstance(value, str):
-        return value.lower() not in _NO_ERROR
-    if isinstance(value, dict):
-        return any(member and str(member).lower() not in _NO_ERROR for member in value.values())
-    return value is True or (isinstance(value, list) and bool(value))

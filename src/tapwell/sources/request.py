@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
-from urllib.parse import quote, unquote_plus, urlsplit
+from urllib.parse import parse_qsl, quote, unquote_plus, urlsplit
 
 from tapwell.core.errors import DefinitionError
 from tapwell.core.places import Key, Path, RequestPlace, Step
+from tapwell.core.secrets import URL_MARKS
 from tapwell.core.templates import encode_json, to_text
 
 Origin = tuple[str, str, int]
@@ -16,7 +17,7 @@ Origin = tuple[str, str, int]
 def escape_url(url: str) -> str:
     """Encodes only what no URL may hold, such as spaces and letters outside ASCII."""
     scheme, host, rest = re.match(r"([^:/?#]+://)?((?<=://)[^/?#]*)?(.*)", url, re.DOTALL).groups("")  # type: ignore[union-attr]
-    return scheme + host + quote(rest, safe="%/:?#[]@!$&'()*+,;=|{}^`\\~", errors="surrogateescape")
+    return scheme + host + quote(rest, safe=URL_MARKS, errors="surrogateescape")
 
 
 def origin_of(url: str) -> Origin:
@@ -56,6 +57,10 @@ class Request:
     body: Any = None
     form: Mapping[str, Any] | None = None
 
+    @property
+    def params(self) -> list[tuple[str, str]]:
+        return parse_qsl(self.url.partition("?")[2], keep_blank_values=True)
+
     def with_value(self, place: RequestPlace, value: Any) -> "Request":
         if place.area == "query":
             return self.with_params({place.name: value})
@@ -72,6 +77,8 @@ class Request:
 
     def with_params(self, params: Mapping[str, Any]) -> "Request":
         """Each replaces any parameter of its name. A list repeats the name, and None leaves it out."""
+        if not params:
+            return self
         kept = self.without_params(lambda name, _: name in params)
         url, _, query = kept.url.partition("?")
         added = [pair for name, value in params.items() for pair in _encode_pairs(name, value)]
@@ -86,6 +93,8 @@ class Request:
         replaced = {name.lower() for name in headers}
         added = {name: to_text(value) for name, value in headers.items() if value is not None}
         for name, value in added.items():
+            if name.lower() in ("content-length", "transfer-encoding"):
+                raise DefinitionError("value-invalid", f"The header `{name}` is set by Tapwell.", "Remove it.")
             if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
                 raise DefinitionError(
                     "value-invalid",
@@ -102,7 +111,9 @@ class Request:
             return "&".join(pairs).encode(), "application/x-www-form-urlencoded"
         if self.body is None:
             return None
-        return self.body.encode() if isinstance(self.body, str) else encode_json(self.body), "application/json"
+        if isinstance(self.body, str):
+            return self.body.encode(), "application/xml" if self.body.lstrip().startswith("<") else "application/json"
+        return self.body if isinstance(self.body, bytes) else encode_json(self.body), "application/json"
 
 
 def _set(container: Any, steps: tuple[Step, ...], value: Any) -> Any:

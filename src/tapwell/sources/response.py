@@ -1,16 +1,24 @@
 """What came back, and how it is described in a message."""
 
+import codecs
+import json
 import re
-from codecs import BOM_UTF8
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from urllib.parse import urldefrag, urljoin
+from io import BufferedReader, BytesIO, RawIOBase
+from typing import Any
+from urllib.parse import parse_qsl, urldefrag, urljoin
 
+import msgspec
 from multidict import CIMultiDictProxy
 
 from tapwell.core.errors import SourceError, SourceUnavailable
+from tapwell.core.places import MISSING, Path, ResponsePlace
 from tapwell.core.secrets import Mask
-from tapwell.records.document import Document, NotJson
+from tapwell.records.document import Document, NotJson, to_python
+from tapwell.records.formats.reading import Unreadable
+from tapwell.records.formats.xml import whole_xml
 from tapwell.sources.request import Request, escape_url
 
 _LINK = re.compile(r'<([^>]*)>((?:"(?:[^"\\]|\\.)*"|[^,"<])*)')
@@ -33,27 +41,66 @@ class Response:
     status: int
     headers: CIMultiDictProxy[str]
     body: bytes
+    content_type: str
     charset: str | None
     mask: Mask
-
-    @cached_property
-    def utf8(self) -> bytes:
-        if self.charset and self.charset.lower() not in ("utf-8", "utf8"):
-            return self.body.decode(self.charset).encode().removeprefix(BOM_UTF8)
-        return self.body.removeprefix(BOM_UTF8)
+    # For a body that is streamed: all of it, of which `body` holds only the start. Reading it blocks.
+    stream: RawIOBase | None = None
+    is_home: bool = True  # Whether it came from a host that may have the credentials.
 
     @cached_property
     def document(self) -> Document:
         try:
-            return Document(self.utf8)
+            encoding = codecs.lookup(self.charset or json.detect_encoding(self.body)).name
+            text = self.body if encoding.startswith("utf-8") else self.body.decode(encoding).encode()
+            return Document(text.removeprefix(codecs.BOM_UTF8))
         except (NotJson, UnicodeError, LookupError) as error:
             start = self.body.lstrip()[:1]
             found = {b"": "an empty body", b"<": "an HTML or XML page"}.get(start, f"text that is not JSON ({error})")
-            raise Garbled(
-                "response-invalid",
-                f"{self.summary} and {found}.",
-                "Check `base_url`, `path` and `auth`. If they are right, the API is in trouble: run again later.",
-            ) from error
+            raise self.garbled(found) from error
+
+    def garbled(self, found: str) -> Garbled:
+        mend = "Check `base_url`, `path`, `auth` and `format`. If they are right, run again later."
+        return Garbled("response-invalid", f"{self.summary} with {found}.", mend)
+
+    def open(self) -> BufferedReader:
+        return BufferedReader(self.stream or BytesIO(self.body))
+
+    @cached_property
+    def _fields(self) -> Document | None:
+        """The body for rules and sign-ins, which also meet error pages and so must take anything."""
+        with suppress(SourceError, Unreadable):
+            if self.stream is None and self.body.lstrip().startswith(b"<"):
+                return Document(whole_xml(self.open(), self.charset))
+            return None if self.stream else self.document
+        return None
+
+    def plain_values(self) -> Any:
+        if self._fields:
+            with suppress(ValueError, msgspec.DecodeError):
+                return msgspec.json.decode(self._fields.root)
+        text = self.body.decode(errors="replace").strip()
+        return dict(parse_qsl(text)) if self.content_type.endswith("urlencoded") else text
+
+    def lookup(self, place: str) -> list[Any]:
+        if place in ("code", "header.httpCode"):
+            return [self.status]
+        parsed = ResponsePlace.parse(place)
+        if parsed.area == "header":
+            return list(self.headers.getall(parsed.path.text, ()))
+        if not self._fields:
+            return [self.body.decode(errors="replace")] if place == "body" else []
+        path = parsed.path if parsed.area == "body" else Path.parse(place)
+        found = [self._fields.root] if place == "body" else path.find_all(self._fields.root, self._fields.open)
+        return [to_python(raw) for raw in found if raw is not MISSING]
+
+    @property
+    def explanation(self) -> str:
+        """The status, with what the body says about it."""
+        text = self.body[:65536].decode(errors="replace").strip()
+        if not text or (text.startswith("<") and "html" in text[:500].lower()):
+            return f"{self.summary}{' with an HTML page' if text else ''}."
+        return f"{self.summary}: {self.quote(text).rstrip('.')}."
 
     @property
     def summary(self) -> str:
@@ -65,7 +112,11 @@ class Response:
         return "".join(letter for letter in words[:300] if letter.isprintable()) + ("..." if len(words) > 300 else "")
 
     def resolve(self, link: str) -> str:
-        return escape_url(urldefrag(urljoin(self.request.url, link.strip())).url)
+        try:
+            return escape_url(urldefrag(urljoin(self.request.url, link.strip())).url)
+        except ValueError as error:
+            cause = f"{self.summary} with the link {self.quote(link)}, which is not a URL."
+            raise SourceError("link-invalid", cause, "Check `paging.next` and `base_url`.") from error
 
     def next_link(self) -> str | None:
         """The target of `rel="next"`, by RFC 8288."""

@@ -42,10 +42,10 @@ def _is_used_up(headers: Mapping[str, str]) -> bool:
     return not any(_number(headers.get(name, "")) for name in _REMAINING_HEADERS)
 
 
-def told_wait_seconds(status: int, headers: Mapping[str, str], now: float) -> float | None:
+def told_wait_seconds(headers: Mapping[str, str], now: float, *, with_resets: bool) -> float | None:
     """The wait that the API asks for. Moments are read by the API's own clock, which may differ from ours."""
     now = _moment(headers.get("Date", "")) or now
-    resets = _RESET_HEADERS if status in (403, 429) else ()
+    resets = _RESET_HEADERS if with_resets else ()
     for text in (headers.get(name, "") for name in ("Retry-After", *resets)):
         number = _number(text)
         if number is not None and number < 1e9:

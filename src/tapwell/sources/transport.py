@@ -1,8 +1,13 @@
 """One request on the wire: proxies, certificates, timeouts, decompression and the size limit."""
 
+import asyncio
+import io
 import os
 import ssl
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from functools import cache
+from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -14,6 +19,9 @@ from tapwell.sources.request import Origin, Request, origin_of
 from tapwell.sources.response import Garbled, Response, describe
 
 MAX_RESPONSE_BYTES = 256 * 2**20
+MAX_STREAM_BYTES = 16 * 2**30
+# A shorter body is read whole, so that rules can see it and a cut one is simply asked for again.
+_STREAM_AFTER_BYTES = 4 * 2**20
 # `timeout` bounds each silence. This many of them bound a response that only trickles.
 TIMEOUTS_PER_RESPONSE = 10
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -36,26 +44,64 @@ class Transport:
     async def close(self) -> None:
         await self._session.close()
 
-    async def send(self, request: Request, timeout_seconds: float) -> Response:
+    async def send(self, request: Request, timeout_seconds: float, may_stream: Callable[[str], bool]) -> Response:
+        """`may_stream` is asked about the content type of a long body. The caller closes the response's `stream`."""
         origin, headers, content = origin_of(request.url), dict(request.headers), request.content()
         if content and not any(name.lower() == "content-type" for name in headers):
             headers["Content-Type"] = content[1]
-        timeout = aiohttp.ClientTimeout(
-            total=timeout_seconds * TIMEOUTS_PER_RESPONSE, connect=timeout_seconds, sock_read=timeout_seconds
-        )
+        with self._translating(request, timeout_seconds):
+            async with asyncio.timeout(timeout_seconds * TIMEOUTS_PER_RESPONSE), AsyncExitStack() as cleanup:
+                sending = self._session.request(
+                    request.method,
+                    _wire_url(request.url),
+                    headers=headers,
+                    data=content[0] if content else None,
+                    allow_redirects=False,
+                    timeout=aiohttp.ClientTimeout(connect=timeout_seconds, sock_read=timeout_seconds),
+                    proxy=self._proxy_for(origin),
+                    ssl=_trusted(*map(os.environ.get, _CA_VARIABLES)) if origin[0] == "https" else True,
+                )
+                answer = await cleanup.enter_async_context(sending)
+                streams = answer.status == 200 and may_stream(answer.content_type)
+                if (answer.content_length or 0) > (MAX_STREAM_BYTES if streams else MAX_RESPONSE_BYTES):
+                    raise self._too_large(request, streams=streams)
+                chunks, size = [], 0
+                while size <= (_STREAM_AFTER_BYTES if streams else MAX_RESPONSE_BYTES):
+                    if not (chunk := await answer.content.readany()):
+                        break
+                    chunks.append(chunk)
+                    size += len(chunk)
+                if size > MAX_RESPONSE_BYTES:
+                    raise self._too_large(request, streams=False)
+                body = b"".join(chunks)
+                response = Response(
+                    request, answer.status, answer.headers, body, answer.content_type, answer.charset, self._mask
+                )
+                if streams and size > _STREAM_AFTER_BYTES:
+                    cleanup.pop_all()
+                    response.stream = _Stream(self._chunks(response, answer, timeout_seconds), answer)
+                return response
+
+    async def _chunks(
+        self, response: Response, answer: aiohttp.ClientResponse, timeout_seconds: float
+    ) -> AsyncIterator[bytes]:
+        chunk, size = response.body, 0
+        while chunk:
+            if (size := size + len(chunk)) > MAX_STREAM_BYTES:
+                raise self._too_large(response.request, streams=True)
+            yield chunk
+            with self._translating(response.request, timeout_seconds):
+                chunk = await answer.content.readany()
+
+    def _too_large(self, request: Request, *, streams: bool) -> SourceError:
+        limit = f"{MAX_STREAM_BYTES >> 30} GB" if streams else f"{MAX_RESPONSE_BYTES >> 20} MB"
+        cause = f"The answer to {describe(request, self._mask)} is larger than the limit of {limit}."
+        return SourceError("response-too-large", cause, "Ask for smaller pages with `paging`.")
+
+    @contextmanager
+    def _translating(self, request: Request, timeout_seconds: float) -> Iterator[None]:
         try:
-            async with self._session.request(
-                request.method,
-                _wire_url(request.url),
-                headers=headers,
-                data=content[0] if content else None,
-                allow_redirects=False,
-                timeout=timeout,
-                proxy=self._proxy_for(origin),
-                ssl=_trusted(*map(os.environ.get, _CA_VARIABLES)) if origin[0] == "https" else True,
-            ) as answer:
-                body = await self._read(request, answer)
-                return Response(request, answer.status, answer.headers, body, answer.charset, self._mask)
+            yield
         except aiohttp.ClientSSLError as error:
             raise SourceError(
                 "tls-failed",
@@ -75,20 +121,6 @@ class Transport:
                 "Check `base_url` and the network, and run again.",
             ) from error
 
-    async def _read(self, request: Request, answer: aiohttp.ClientResponse) -> bytes:
-        chunks, size = [], 0
-        if (answer.content_length or 0) <= MAX_RESPONSE_BYTES:
-            while size <= MAX_RESPONSE_BYTES and (chunk := await answer.content.readany()):
-                chunks.append(chunk)
-                size += len(chunk)
-            if size <= MAX_RESPONSE_BYTES:
-                return b"".join(chunks)
-        raise SourceError(
-            "response-too-large",
-            f"The answer to {describe(request, self._mask)} is larger than the limit of {MAX_RESPONSE_BYTES >> 20} MB.",
-            "Ask for smaller pages with `paging`.",
-        )
-
     def _find_proxy(self, origin: Origin) -> URL | None:
         scheme, host, port = origin
         proxies = getproxies()
@@ -102,6 +134,33 @@ class Transport:
                 "proxy-invalid", f"The proxy is a {proxy.scheme} one.", f"Name an http proxy in {scheme.upper()}_PROXY."
             )
         return proxy
+
+
+class _Stream(io.RawIOBase):
+    """A body for a parser in another thread, which blocks while the event loop downloads."""
+
+    def __init__(self, chunks: AsyncIterator[bytes], answer: aiohttp.ClientResponse) -> None:
+        self._chunks, self._answer = chunks, answer
+        self._loop = asyncio.get_running_loop()
+        self._unread = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._unread:
+            self._unread = memoryview(asyncio.run_coroutine_threadsafe(self._next(), self._loop).result())
+        count = min(len(buffer), len(self._unread))
+        buffer[:count], self._unread = self._unread[:count], self._unread[count:]
+        return count
+
+    async def _next(self) -> bytes:
+        return await anext(self._chunks, b"")
+
+    def close(self) -> None:
+        if not self.closed:
+            self._loop.call_soon_threadsafe(self._answer.close)
+        super().close()
 
 
 def _wire_url(url: str) -> URL:

@@ -14,6 +14,7 @@ from typing import Any
 from tapwell.core.errors import DestinationError
 from tapwell.core.locks import lease
 
+STORE_FILE = "store.sqlite"
 # The store's version is the number of these that it has had. Once released, an entry never changes.
 MIGRATIONS: list[list[str]] = [
     [
@@ -22,14 +23,18 @@ MIGRATIONS: list[list[str]] = [
         "CREATE INDEX runs_by_start ON runs (started_at)",
         "CREATE INDEX runs_unfinished ON runs (table_name) WHERE status = 'running'",
     ],
+    [
+        "CREATE TABLE vault (kind TEXT NOT NULL, name TEXT NOT NULL, sealed TEXT NOT NULL, PRIMARY KEY (kind, name))",
+        "CREATE TABLE vault_key (salt TEXT NOT NULL, proof TEXT NOT NULL)",
+    ],
 ]
 
 
 class Store:
     """Threads may share it. Each statement is its own transaction."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, folder: Path) -> None:
+        self._path = path = folder / STORE_FILE
         self._turn = threading.Lock()
         with self._translating():
             self._connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)

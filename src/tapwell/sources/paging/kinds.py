@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, GetPydanticSchema, model_validator
+from pydantic import Field, model_validator
 
 from tapwell.core.errors import SourceError
 from tapwell.core.places import RequestPlace
-from tapwell.core.settings import Count, InRequest, InResponse, Settings, mistake
+from tapwell.core.rules import Rules, When
+from tapwell.core.settings import Count, InRequest, InResponse, Settings, mistake, shorthand_for
 from tapwell.core.templates import encode_json
 from tapwell.records.document import to_python
 from tapwell.sources.page import Page
@@ -24,7 +25,6 @@ class NoPaging(Settings):
 
 
 class Paged(Settings):
-    not_built = ("stop_when",)
     # What a request may hold in place of `param`.
     template_names: ClassVar[tuple[str, ...]] = ()
 
@@ -32,8 +32,12 @@ class Paged(Settings):
     size: Count | None = Field(None, description="The page size to ask for. The API may give fewer rows.")
     total: InResponse | None = Field(None, description="Where the API says how many rows it has. Fewer fail the run.")
     total_is: Literal["exact", "estimate"] = Field("exact", description="An `estimate` never ends or fails a run.")
-    max_rows: Count | None = Field(None, description="The API's result window. A run that fills it fails.")
+    max_rows: Count | None = Field(
+        None, description="The API's result window. A date window that fills it is split; anything else fails."
+    )
     has_more: InResponse | None = Field(None, description="Where the API says whether another page follows.")
+
+    stop_when: When = Field(Rules(), description="Rules for a response that is the last. Its rows are kept.")
 
     @model_validator(mode="after")
     def _needs_size(self) -> Self:
@@ -171,9 +175,4 @@ class ByLink(Paged):
 
 
 AnyPaging = NoPaging | ByPage | ByOffset | ByRange | ByCursor | ByLink
-Paging = Annotated[
-    AnyPaging,
-    Field(discriminator="type"),
-    BeforeValidator(lambda value: {"type": value} if isinstance(value, str) else value),
-    GetPydanticSchema(get_pydantic_json_schema=lambda s, handler: {"anyOf": [{"enum": ["none", "link"]}, handler(s)]}),
-]
+Paging = Annotated[AnyPaging, Field(discriminator="type"), shorthand_for("type")]

@@ -15,22 +15,16 @@ class Lookahead:
         self.width = 1
         self._fetch = fetch
         self._client = client
-        self._throttles = client.throttles
-        self._ceiling = float(client.connection.concurrency)
         self._guesses: dict[Position, asyncio.Future[Page]] = {}
 
     async def take(self, at: Position) -> Page:
         return await (self._guesses.pop(at) if at in self._guesses else self._fetch(at))
 
     def adapt(self, page: Page, *, is_full: bool) -> None:
-        """Doubles after a full page. A throttle halves the width, which then regains one step a round."""
-        if self._client.throttles > self._throttles:
-            self._throttles = self._client.throttles
-            self._ceiling = max(1, self.width / 2)
-        else:
-            self._ceiling = min(self._client.connection.concurrency, self._ceiling + 1 / self._ceiling)
+        """Doubles after a full page, up to this walk's share of what the source allows."""
+        share = -(-self._client.pace.width // self._client.walks)
         fitting = _MOST_BYTES_AHEAD // (len(page.response.body) + 1)
-        self.width = max(1, min(self.width * 2 if is_full else 1, int(self._ceiling), fitting))
+        self.width = max(1, min(self.width * 2 if is_full else 1, share, fitting))
 
     def expect(self, positions: Sequence[Position]) -> None:
         """Starts the first `width` of these. Guesses further on are kept if they are still among them."""

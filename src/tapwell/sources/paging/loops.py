@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tapwell.core.places import MISSING, Path
+from tapwell.core.places import Path
 from tapwell.sources.page import Page
 from tapwell.sources.paging.kinds import Position
 from tapwell.sources.paging.progress import PagingFault, Progress
@@ -15,7 +15,7 @@ class LoopGuard:
     """A resumed walk remembers only its first and last page, and so notices a cycle on its second lap."""
 
     def __init__(self, key: Sequence[Path], progress: Progress) -> None:
-        self._key = key
+        self._key = key or [Path.parse("id")]
         self._digests = {progress.first_digest, progress.last_digest}
         self._positions: set[int] = set()
         self._end_keys: object = None
@@ -29,11 +29,11 @@ class LoopGuard:
         return hash(following) in self._positions
 
     def repeats(self, page: Page) -> bool:
-        self._empty_pages = 0 if page.rows else self._empty_pages + 1
+        self._empty_pages = 0 if page.count else self._empty_pages + 1
         if self._empty_pages > MAX_EMPTY_PAGES:
             cause = f"The API gave {MAX_EMPTY_PAGES:,} empty pages in a row, each pointing to another."
             raise PagingFault("paging-loop", cause, "If it marks its last page, add `has_more` to `paging`.")
-        if not page.rows:
+        if not page.count:
             return False
         if page.digest in self._digests:
             return True
@@ -43,8 +43,8 @@ class LoopGuard:
 
     def _refuse_same_keys(self, page: Page) -> None:
         """Rows that carry the time of the request make the same page look new."""
-        found = [path.find(row, page.document.open) for path in self._key for row in (page.rows[0], page.rows[-1])]
-        end_keys = [bytes(raw) for raw in found if raw is not MISSING and bytes(raw) != b"null"]
+        found = [page.value_in(row, path) for path in self._key for row in page.rows[:1] + page.rows[-1:]]
+        end_keys = [value for value in found if value is not None]
         self._same_keys = self._same_keys + 1 if end_keys and end_keys == self._end_keys else 0
         self._end_keys = end_keys
         if self._same_keys >= _MOST_PAGES_WITH_THE_SAME_KEYS:

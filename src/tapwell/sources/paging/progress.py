@@ -1,8 +1,11 @@
 """How far a walk has come: plain data, staged with the rows that it accounts for."""
 
+from dataclasses import dataclass
+
 import msgspec
 
 from tapwell.core.errors import SourceError
+from tapwell.records.rows import Rows
 from tapwell.sources.paging.kinds import Position
 
 
@@ -21,7 +24,16 @@ class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
     total: int | None = None
     lowest_total: int | None = None
     gained: int = 0
+    lost: int = 0
     total_pages: int | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """Rows that are data, if there are any, and the progress once they are staged."""
+
+    rows: Rows | None
+    progress: Progress
 
 
 class PagingFault(SourceError):

@@ -70,8 +70,8 @@ def _sign_in_totals(page: Page, values: dict[KeyPath, Any]) -> Sign | None:
     totals = {spell_in_body(keys): value for keys, value in values.items() if _is_total(keys)}
     totals |= {f"header.{name}": page.response.headers.get(name) for name in _TOTAL_HEADERS}
     for place, value in sorted(totals.items(), key=lambda entry: -(as_count(entry[1]) or 0)):
-        if page.rows and (total := as_count(value) or 0) > len(page.rows):
-            found = f"a total of {total:,} at `{place}`, with {len(page.rows):,} rows"
+        if page.count and (total := as_count(value) or 0) > page.count:
+            found = f"a total of {total:,} at `{place}`, with {page.count:,} rows"
             return Sign(found, f"{{type: offset, param: offset, total: {_quoted(place)}}}")
     for keys, value in values.items():
         if _TOTAL_PAGES.fullmatch(_word(keys[-1])) and (as_count(value) or 0) > 1:

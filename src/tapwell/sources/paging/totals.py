@@ -10,6 +10,27 @@ from tapwell.sources.paging.progress import PagingFault, Progress
 from tapwell.sources.paging.signs import as_count
 
 
+class RowsMissing(PagingFault):
+    """The result is more than the API will give. A narrower one may fit."""
+
+    def __init__(self, cause: str, mend: str) -> None:
+        super().__init__("rows-missing", cause, mend)
+
+
+def waived(progress: Progress) -> Progress:
+    """For a walk that was ended on purpose, and so owes nothing."""
+    return replace(progress, total=None, lowest_total=None, total_pages=None)
+
+
+def standing_rows(paging: Paged, progress: Progress) -> int:
+    """The fewest different rows that the API had throughout a counted walk, by its own totals."""
+    if not isinstance(paging, Counted) or paging.total_is == "estimate":
+        return 0
+    if progress.total is None:
+        return min(progress.reached, ((progress.total_pages or 0) - 1) * progress.longest_page + 1)
+    return progress.total - progress.gained
+
+
 def note_totals(paging: Paged, before: Progress, page: Page) -> Progress:
     total = _read(paging.total, "total", before, page)
     pages = _read(paging.total_pages, "total_pages", before, page) if isinstance(paging, ByPage) else None
@@ -23,18 +44,18 @@ def note_totals(paging: Paged, before: Progress, page: Page) -> Progress:
         lost = 0 if pages is None else max(0, (before.total_pages or 0) - pages) * before.longest_page
     # Any of the lost rows may have stood before our position, which moves unread rows behind it.
     is_counting = isinstance(paging, Counted) and paging.total_is == "exact"
-    return replace(now, covered=max(0, now.covered - lost)) if is_counting else now
+    return replace(now, covered=max(0, now.covered - lost), lost=now.lost + lost) if is_counting else now
 
 
 def _read(place: ResponsePlace | None, key: str, before: Progress, page: Page) -> int | None:
     if place is None:
         return None
     count = as_count(page.value(place))
-    if count is None and page.rows and not before.pages:
+    if count is None and page.count and not before.pages:
         cause = f"`paging.{key}` names `{place.text}`, but {page.response.summary} with no count there."
         raise SourceError("total-not-found", cause, f"Correct `paging.{key}`, or remove it.")
-    # An API that counts with a window function says 0 on a page past the end.
-    return None if count == 0 and before.pages and not page.rows else count
+    # Some APIs count only for the first page, and one that uses a window function says 0 past the end.
+    return None if count == 0 and before.pages else count
 
 
 def expected_rows(paging: Paged, progress: Progress) -> int | None:
@@ -68,10 +89,9 @@ def check_total(paging: Paged, progress: Progress, ending: str) -> None:
     if is_unmet(paging, progress):
         total = expected_rows(paging, progress)
         said = f"{progress.total_pages:,} pages" if total is None else f"a total of {total:,}"
-        raise PagingFault(
-            "rows-missing",
+        raise RowsMissing(
             f"The API reports {said}, but gave {progress.reached:,} rows before {ending}. Nothing was stored.",
-            "If it limits a result, narrow the request with several `path` entries, or page by cursor. "
+            "If it limits a result, read it in date windows with `incremental`, or page by cursor. "
             "Check `paging.start` too. If its total is only rough, add `total_is: estimate` to `paging`.",
         )
 
@@ -80,8 +100,7 @@ def check_window(paging: Paged, progress: Progress) -> None:
     if not paging.max_rows or is_met(paging, progress):
         return
     if progress.reached + max(0, rows_owed(paging, progress) or 0) >= paging.max_rows + is_unmet(paging, progress):
-        raise PagingFault(
-            "rows-missing",
+        raise RowsMissing(
             f"The result does not fit the API's window of {paging.max_rows:,} rows (`max_rows`). Nothing was stored.",
-            "Narrow the request with several `path` entries, or page by cursor.",
+            "Read it in date windows, with `{{ since }}` and `{{ until }}`, or page by cursor.",
         )

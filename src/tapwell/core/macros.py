@@ -1,0 +1,25 @@
+"""Other tools' spellings of template values. They are translated here, before any value is filled in."""
+
+import re
+
+_PAGING = {"PAGE": "page", "OFFSET": "offset", "LIMIT": "size"}
+_DOLLARS = {
+    "token": "token",
+    "current_day": "today",
+    "start_of_month": "today | start_of_month",
+    "end_of_month": "today | end_of_month",
+}
+_PAGING_MACRO = re.compile(rf"\{{\{{\s*\$({'|'.join(_PAGING)})\s*\}}\}}")
+_DOLLAR_MACRO = re.compile(rf"\{{\{{.*?\}}\}}|\$(?:({'|'.join(_DOLLARS)})|d-(\d{{1,5}}))(?![a-z0-9_])", re.DOTALL)
+
+
+def translate(text: str, *, with_dollars: bool) -> str:
+    """`$name` is a macro only in headers and params. A GraphQL body has variables that look the same."""
+    text = _PAGING_MACRO.sub(lambda match: f"{{{{ {_PAGING[match[1]]} }}}}", text)
+    return _DOLLAR_MACRO.sub(_expression, text) if with_dollars else text
+
+
+def _expression(match: re.Match[str]) -> str:
+    if match[2]:
+        return f"{{{{ today | minus_days({int(match[2])}) }}}}"
+    return f"{{{{ {_DOLLARS[match[1]]} }}}}" if match[1] else match[0]

@@ -1,0 +1,35 @@
+"""The secrets in a project's vault. They can be set and removed, and never read back."""
+
+import re
+from dataclasses import dataclass
+
+from tapwell.core.errors import DefinitionError, propose
+from tapwell.project.folder import secret_key
+from tapwell.store.vault import Vault
+
+MAX_SECRET_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class ProjectSecrets:
+    _vault: Vault
+
+    def set(self, name: str, value: str) -> None:
+        if not re.fullmatch(r"[A-Za-z_][\w-]{0,99}", name, re.ASCII):
+            raise DefinitionError("value-invalid", "That is no name for a secret.", "Use letters, digits and `_`.")
+        if not value or len(value) > MAX_SECRET_BYTES or re.search("[\ud800-\udfff]", value):
+            cause = f"A secret is UTF-8 text of 1 byte to {MAX_SECRET_BYTES >> 20} MB."
+            raise DefinitionError("value-invalid", cause, "Type it at the prompt, or pipe it in.")
+        self._vault.put("secret", secret_key(name), value)
+
+    def names(self) -> list[str]:
+        return self._vault.names("secret")
+
+    def remove(self, name: str) -> None:
+        if secret_key(name) not in self.names():
+            raise DefinitionError("name-unknown", f"The vault has no secret `{name}`.", propose(name, self.names()))
+        self._vault.remove("secret", secret_key(name))
+
+    def clear(self) -> None:
+        """Removes every secret and kept token. It needs no key, so it is the way out when that is lost."""
+        self._vault.clear()

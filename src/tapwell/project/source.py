@@ -1,0 +1,75 @@
+"""A source's file, and what each of its tables inherits from it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tapwell.core.errors import DefinitionError, KeyPath, propose
+from tapwell.project.definitions import SourceSettings, TableSettings
+from tapwell.project.yaml_file import YamlFile
+
+
+class Source:
+    def __init__(self, name: str, file: YamlFile) -> None:
+        self.name, self.file = name, file
+        self.settings = file.read(SourceSettings)
+        with file.locating():
+            if not self.settings.tables:
+                raise DefinitionError("key-missing", "`tables` is empty.", "Add a table with a `path`.", ("tables",))
+            folded = [table.lower() for table in self.settings.tables]
+            for table, settings in self.settings.tables.items():
+                if settings.hooks.auth:
+                    at = ("tables", table, "hooks")
+                    raise DefinitionError(
+                        "value-invalid", "An `auth` hook belongs to the source.", "Move it there.", at
+                    )
+                if folded.count(table.lower()) > 1:
+                    cause = f"Two tables are named `{table}` but for letter case, which the database ignores."
+                    raise DefinitionError("value-invalid", cause, "Rename one.", ("tables", table))
+
+    def table(self, name: str) -> "Table":
+        return Table(self, name)
+
+
+class Table:
+    def __init__(self, source: Source, name: str) -> None:
+        self.source, self.name = source, name
+        own = source.settings.tables[name]
+        self._inherited = (source.settings.model_fields_set - own.model_fields_set) & TableSettings.model_fields.keys()
+        self.settings = own.model_copy(update={key: getattr(source.settings, key) for key in self._inherited})
+
+    def is_set(self, key: str) -> bool:
+        return key in self.settings.model_fields_set
+
+    def at(self, key: str, *below: str | int) -> KeyPath:
+        """Where a key was written."""
+        return (key, *below) if key in self._inherited else ("tables", self.name, key, *below)
+
+    def hook_name(self, kind: str) -> str | None:
+        """A table's hooks merge with its source's."""
+        own = self.source.settings.tables[self.name].hooks
+        return getattr(own if kind in own.model_fields_set else self.source.settings.hooks, kind)  # type: ignore[no-any-return]
+
+    def written(self, *keys: str) -> list[Any]:
+        """Keys as the source and the table have them in the file."""
+        data = self.source.file.data
+        return [holder.get(key) for key in keys for holder in (data, data["tables"][self.name] or {})]
+
+    def mistake(self, key: str, cause: str, mend: str, *, code: str = "value-invalid") -> DefinitionError:
+        return DefinitionError(code, cause, mend, self.at(key))
+
+
+def select(sources: Mapping[str, Callable[[], Source]], names: tuple[str, ...]) -> list[Table]:
+    """The tables that `SOURCE` and `SOURCE.TABLE` names stand for; all of them, if there are no names."""
+    chosen: dict[tuple[str, str], Source] = {}
+    for name in names or sources:
+        if not isinstance(name, str):
+            raise DefinitionError("value-invalid", "A table's name must be text.", 'Write `sync("a", "b")`.')
+        source_name, _, table = name.partition(".")
+        if source_name not in sources:
+            raise DefinitionError("name-unknown", f"There is no source `{source_name}`.", propose(source_name, sources))
+        source = sources[source_name]()
+        if table and table not in source.settings.tables:
+            cause = f"The source `{source_name}` has no table `{table}`."
+            raise DefinitionError("name-unknown", cause, propose(table, source.settings.tables))
+        chosen |= {(source_name, each): source for each in ([table] if table else source.settings.tables)}
+    return [source.table(table) for (_, table), source in chosen.items()]

@@ -1,0 +1,68 @@
+"""Real runs that leave nothing behind, for previews and live tables: they commit to a database that is thrown away."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from tapwell.destinations.duck import DuckDestination
+from tapwell.destinations.state import REJECTED, read_state
+from tapwell.records.rows import Rejection
+from tapwell.runs.agenda import Options
+from tapwell.runs.plan import TablePlan
+from tapwell.runs.receipt import Receipt, Watcher
+from tapwell.runs.table_run import TableRun, Workplace
+from tapwell.runs.together import run_together
+
+
+@dataclass(frozen=True)
+class Preview:
+    rows: pa.Table
+    types: dict[str, str]
+    rejected: list[Rejection]
+    receipt: Receipt
+
+
+@dataclass(frozen=True)
+class Trial:
+    destination: DuckDestination
+    runs: dict[str, TableRun]
+
+    def preview(self, plan: TablePlan) -> Preview:
+        with self.destination.session(writing=False) as session:
+            types = {column.name: str(column.type) for column in read_state(session, plan.name).columns}
+            rows = session.query(f"SELECT * FROM {plan.name.sql}").read_all()
+            rejected = session.execute(f"SELECT reason, raw FROM {REJECTED.sql} WHERE table_name = ?", [str(plan.name)])
+        types = {name: types[name] for name in rows.column_names if name in types}
+        return Preview(rows, types, [Rejection(*row) for row in rejected], self.runs[str(plan.name)].receipt)
+
+
+@contextmanager
+def trial(plans: Sequence[TablePlan], options: Options, watcher: Watcher | None, *, is_sample: bool) -> Iterator[Trial]:
+    """A sample reads first pages, also of the ancestors. Otherwise the live ones among them are read whole."""
+    wanted = {str(each.name): each for plan in plans for each in plan.lineage if is_sample or each.is_live}
+    with tempfile.TemporaryDirectory(prefix="tapwell-") as folder:
+        destination = DuckDestination(Path(folder, "trial.duckdb"), str(plans[0].timezone))
+        runs = {
+            name: TableRun(
+                plan.diverted(destination, only_live=not is_sample),
+                Workplace(Path(folder), None),
+                options,
+                watcher,
+                sample_of=plan.destination if is_sample else None,
+            )
+            for name, plan in wanted.items()
+        }
+        run_together(list(runs.values()))
+        yield Trial(destination, runs)
+
+
+def raise_first_error(runs: Sequence[TableRun]) -> None:
+    for run in runs:
+        if run.error:
+            run.error.receipts = [each.receipt for each in runs]
+            run.error.add_note(f"In the table {run.receipt.table}.")
+            raise run.error

@@ -1,0 +1,169 @@
+"""CSV, by RFC 4180 and as people save it."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Raw
+from pydantic import AfterValidator, Field
+
+from tapwell.core.places import Path
+from tapwell.core.settings import Settings, Text
+from tapwell.records.formats.reading import (
+    MAX_RECORD_BYTES,
+    PIECE_BYTES,
+    Stream,
+    Unreadable,
+    as_written,
+    lines_of,
+)
+from tapwell.records.names import snake_case
+from tapwell.records.rows import Rejection, Rows, Typing
+
+_DELIMITERS = ",;\t|"
+_SAMPLE_LINES = 100
+_MOST_TITLE_ROWS = 10
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+
+
+def _check_encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError as error:
+        raise ValueError("it must be an encoding such as `cp1252`") from error
+
+
+class Csv(Settings):
+    """Values between delimiters. An empty one is null, and `""` is empty text."""
+
+    type: Literal["csv"]
+    header: bool = Field(True, description="Whether the first row names the columns. Title rows above it are skipped.")
+    names: list[Text] = Field([], description="The columns' names. With no header and none: `column_1` and so on.")
+    delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = Field(
+        None, description="Left out: whichever of `,`, `;`, tab and `|` the text is divided by."
+    )
+    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = Field(
+        None, description="Left out: the response's charset, else Unicode."
+    )
+
+    def read(self, stream: Stream, charset: str | None, rows_at: Path | None) -> Iterator[Rows]:
+        lines = lines_of(stream, self.encoding or charset, newline="")
+        sample = list(islice(lines, _SAMPLE_LINES))
+        hint = re.fullmatch(r'"?sep=(.)"?\s*', sample[0]) if sample else None  # Excel's own first line.
+        sample[:1] = ["\n"] if hint else sample[:1]
+        delimiter = self.delimiter or (hint[1] if hint else _find_delimiter(sample))
+        records = _records(chain(sample, lines), delimiter)
+        head = list(islice(records, _SAMPLE_LINES // 2))
+        names, head = self._names(head)
+        piece = Rows(typing=Typing.TEXT)
+        for line, cells, text in chain(head, records):
+            _take(names, line, cells, text, piece)
+            piece.size_bytes += 2 * len(text)
+            if piece.size_bytes >= PIECE_BYTES:
+                yield piece
+                piece = Rows(typing=Typing.TEXT)
+        yield piece
+
+    def _names(self, head: list["_Record"]) -> tuple[list[str], list["_Record"]]:
+        """The columns' names, and the records below the header."""
+        if not head:
+            return [], []
+        if not self.header:
+            return _unique(self.names or [None] * _usual_width(cells for _, cells, _ in head)), head
+        start = _find_header([cells for _, cells, _ in head])
+        if not head[start][2].isascii() and as_written(head[start][2]) != head[start][2].rstrip("\r\n"):
+            raise Unreadable(
+                "CSV that is not UTF-8. If it is from Windows, write `format: {type: csv, encoding: cp1252}`"
+            )
+        return _unique(self.names or head[start][1]), head[start + 1 :]
+
+
+# The number of its first line, its cells, and its text.
+_Record = tuple[int, list[str | None], str]
+
+
+def _records(lines: Iterable[str], delimiter: str) -> Iterator[_Record]:
+    taken: list[str] = []
+
+    def noted() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    cell_texts = re.compile(rf'(?:^|{re.escape(delimiter)})("(?:[^"]|"")*+"|[^{re.escape(delimiter)}]*)')
+    reader, number = csv.reader(noted(), delimiter=delimiter, strict=True), 1
+    while True:
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            raise Unreadable(f"CSV whose quotes do not pair up in the row at line {number} ({error})") from error
+        if cells is None:
+            return
+        text = "".join(taken)
+        if any(cell.strip() for cell in cells):
+            # Python's reader does not tell `""` from nothing.
+            written = cell_texts.findall(f"{delimiter}{text}" if text[0] == delimiter else text) if '""' in text else []
+            quoted = [cell == '""' for cell in written[-len(cells) :]] if "" in cells else []
+            if any(quoted) and len(quoted) == len(cells):
+                yield number, [cell if cell or kept else None for cell, kept in zip(cells, quoted, strict=True)], text
+            else:
+                yield number, [cell or None for cell in cells], text
+        number = reader.line_num + 1
+        taken.clear()
+
+
+def _usual_width(rows: Iterable[list[str | None]] | Iterable[list[str]]) -> int:
+    widths = Counter(map(len, rows))
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _find_delimiter(sample: list[str]) -> str:
+    """The one that gives the most rows the same width. A header with decimal commas below it tips the scale."""
+
+    def score(delimiter: str) -> tuple[int, int]:
+        rows = [cells for cells in csv.reader(sample, delimiter=delimiter) if any(cells)]
+        width = _usual_width(cells for cells in rows if len(cells) > 1)
+        return sum(len(cells) == width for cells in rows), width
+
+    best = max(_DELIMITERS, key=score)
+    # A file of one column may have a delimiter in a few of its values.
+    return best if 2 * score(best)[0] >= sum(not line.isspace() for line in sample[:3]) else ","
+
+
+def _find_header(rows: list[list[str | None]]) -> int:
+    """A title has one filled cell, where the table below it has several."""
+    filled = [sum(bool(cell and cell.strip()) for cell in cells) for cells in rows]
+    if _usual_width(rows[1:] or rows) < 2:
+        return 0
+    start = next((index for index, count in enumerate(filled[: _MOST_TITLE_ROWS + 1]) if count > 1), 0)
+    # An unnamed index column beside one named column also has one filled cell.
+    return 0 if start == 1 and len(rows[0]) == 2 and not rows[0][0] else start
+
+
+def _unique(header: Iterable[str | None]) -> list[str]:
+    """Already snake_case, so that another letter case in a later response fills the same columns."""
+    names: dict[str, None] = {}
+    for index, cell in enumerate(header, start=1):
+        name = wish = snake_case(cell) if cell and cell.strip() else f"column_{index}"
+        for number in range(2, index + 1):
+            name = f"{wish}_{number}" if name in names else name
+        names[name] = None
+    return list(names)
+
+
+def _take(names: list[str], line: int, cells: list[str | None], text: str, piece: Rows) -> None:
+    if len(cells) < len(names) or (len(cells) > len(names) and any(cells[len(names) :])):
+        reason = f"Line {line} has {len(cells)} values, and the header has {len(names)}."
+        piece.unreadable.append(Rejection(reason, as_written(text)))
+        return
+    try:
+        piece.rows.append(Raw(msgspec.json.encode(dict(zip(names, cells, strict=False)))))
+    except UnicodeEncodeError:
+        reason = f"Line {line} is not UTF-8. If it is from Windows, write `format: {{type: csv, encoding: cp1252}}`."
+        piece.unreadable.append(Rejection(reason, as_written(text)))

@@ -1,0 +1,37 @@
+"""What the readers of all streamed formats share."""
+
+import io
+import json
+from collections.abc import Iterator
+
+from tapwell.core.errors import SourceError
+
+PIECE_BYTES = 2 * 2**20
+MAX_RECORD_BYTES = 32 * 2**20
+
+Stream = io.BufferedReader
+
+
+class Unreadable(ValueError):
+    """The whole text is not in its format. The message continues the words "answered 200 with"."""
+
+
+def too_long() -> SourceError:
+    cause = f"One record is larger than the limit of {MAX_RECORD_BYTES >> 20} MB."
+    return SourceError("response-too-large", cause, "Check `format`, and `rows` for XML.")
+
+
+def lines_of(stream: Stream, encoding: str | None, *, newline: str) -> Iterator[str]:
+    """Bytes that the encoding has no letter for come out as lone surrogates, so that only their row is lost."""
+    encoding = encoding or json.detect_encoding(stream.peek(4)[:4])
+    text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=newline)
+    line = text.readline(MAX_RECORD_BYTES).removeprefix("\ufeff")
+    while line:
+        if len(line) >= MAX_RECORD_BYTES - 1:
+            raise too_long()
+        yield line
+        line = text.readline(MAX_RECORD_BYTES)
+
+
+def as_written(text: str) -> str:
+    return text.rstrip("\r\n").encode(errors="surrogateescape").decode(errors="backslashreplace")

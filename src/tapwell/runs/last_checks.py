@@ -1,0 +1,84 @@
+"""What only the whole of a run's rows can show, checked before any is stored."""
+
+from collections.abc import Sequence
+
+from tapwell.destinations.adapter import Session
+from tapwell.destinations.state import TableState
+from tapwell.records.columns import Column
+from tapwell.runs.agenda import Agenda
+from tapwell.runs.plan import PERIOD, TablePlan
+from tapwell.runs.reading import Walked
+from tapwell.runs.receipt import Receipt
+from tapwell.runs.stage import Stage, Unloadable
+from tapwell.runs.staged_rows import StagedRows
+from tapwell.sources.paging.kinds import Paged
+from tapwell.sources.paging.progress import ReadAgain
+from tapwell.sources.paging.totals import standing_rows
+
+
+class Overlap:
+    """An unstable order gives the right number of rows, but some of them twice and others never."""
+
+    def __init__(self) -> None:
+        self._keys_before: int | None = None
+
+    def check(
+        self,
+        plan: TablePlan,
+        stage: Stage,
+        walks: Sequence[Walked],
+        rows: StagedRows,
+        columns: Sequence[Column],
+        key: Sequence[Column],
+    ) -> None:
+        paging = plan.endpoints[0].paging
+        if not rows.duplicates or not isinstance(paging, Paged):
+            return
+        # Walks may share rows, so each is held to its own total.
+        owed = {walked.name: standing_rows(paging, walked.progress) for walked in walks if walked.progress.pages > 1}
+        found = rows.count_by_walk(key) if any(owed.values()) else {}
+        spare = stage.rejected_by_walk()
+        short = [name for name, count in owed.items() if name in found and found[name] + spare[name] < count]
+        if not short or plan.shaping.row_hook:
+            return
+        # Rows that share a key but differ, in two reads that give the same keys, are versions of one record.
+        keys, self._keys_before = self._keys_before, rows.digest(key)
+        different = rows.count_by_walk(columns)
+        if keys == self._keys_before and all(different[name] + spare[name] >= owed[name] for name in short):
+            return
+        raise ReadAgain(
+            "rows-missing",
+            f"The API has at least {owed[short[0]]:,} rows, but its pages overlap and hold only {found[short[0]]:,} "
+            "different keys. Nothing was stored.",
+            "Ask it in `params` to sort by a unique field. If it repeats rows, add `total_is: estimate` to `paging`.",
+        )
+
+
+def refuse_emptying(session: Session, agenda: Agenda, state: TableState, stage: Stage, receipt: Receipt) -> None:
+    """A parent may well have no children, so this guards only tables that have no parent."""
+    plan = agenda.plan
+    replaces = plan.mode == "replace" or (agenda.options.is_full and plan.mode != "append")
+    if (
+        not replaces
+        or not state.columns
+        or plan.parent
+        or receipt.filtered
+        or (plan.allow_empty and not stage.rejected_count)
+    ):
+        return
+    condition, what = "true", str(plan.name)
+    if plan.history:
+        filled = {text for array in stage.values(PERIOD) for text in array.unique().to_pylist()}
+        empty = [str(period) for period in agenda.periods if str(period) not in filled]
+        if not empty or all(column.keys != PERIOD for column in state.columns):
+            return
+        condition, what = "_period IN ('{}')".format("', '".join(empty)), f"{plan.name} for {', '.join(empty[:3])}"
+    elif stage.count:
+        return
+    if not session.execute(f"SELECT 1 FROM {plan.name.sql} WHERE {condition} LIMIT 1"):
+        return
+    if rejected := next(filter(None, stage.rejected()), None):
+        cause = f"No row could be loaded, so {what} was kept as it is. The first: {rejected[0].reason}"
+        raise Unloadable("empty-result", cause, "Check the definition against `tapwell preview`.")
+    cause = f"The API gave no rows, but {what} has some. It was kept as it is."
+    raise Unloadable("empty-result", cause, "If it may really become empty, add `allow_empty: true`.")

@@ -1,0 +1,104 @@
+"""One table that a commit writes: its columns before and after."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from tapwell.core.places import spell
+from tapwell.destinations.adapter import Session, TableName, arrays_of
+from tapwell.destinations.load import Scope, drop_columns, fit_table, replace_rows
+from tapwell.destinations.state import TableState
+from tapwell.records.columns import Column, Declarations, settle_columns
+from tapwell.records.shape import Field, new_shape, own, own_name
+from tapwell.runs.plan import TablePlan
+from tapwell.runs.stage import Stage
+
+
+class Target:
+    """A column outlives the definition that made it until every row is rewritten, since it may hold the only copy."""
+
+    def __init__(
+        self,
+        session: Session,
+        plan: TablePlan,
+        table: TableName,
+        state: TableState,
+        stage: Stage,
+        *,
+        is_rewritten: bool,
+    ) -> None:
+        self.is_rewritten = is_rewritten
+        self.changes: list[str] = []
+        self._session, self._table, self._state, self._stage = session, table, state, stage
+        self._is_laid_out_anew = is_rewritten and state.layout != plan.digests.layout
+        self._layout = plan.digests.layout
+        self._columns = {column.name: column for column in state.columns}
+
+    @staticmethod
+    def starting_shape(plan: TablePlan, state: TableState, *, is_rewritten: bool) -> Field:
+        if state.layout == plan.digests.layout:
+            return state.shape.copy()
+        if is_rewritten:
+            return new_shape()
+        # A declared column takes over the flattened one of its name, and what is known of its values.
+        shape, declared = state.shape.copy(), {name.lower(): name for name in plan.shaping.order}
+        for column in state.columns:
+            if column.name in declared and column.keys in shape.columns() and column.keys and not own_name(column.keys):
+                field = shape.at(column.keys[:-1]).members.pop(column.keys[-1])
+                shape.members[own(declared[column.name])[0]] = Field(kinds=field.kinds)
+        return shape
+
+    def settle(self, declarations: Declarations) -> list[Column]:
+        existing, shape = self._session.column_names(self._table) or [], self._stage.shape
+
+        def stored_values(column: Column) -> Iterable[pa.Array]:
+            is_kept = not self.is_rewritten and column.name in existing
+            return arrays_of(self._session, self._table, column) if is_kept else ()
+
+        columns = settle_columns(
+            shape,
+            self._state.columns,
+            declarations,
+            other_names=[name.lower() for name in existing],
+            staged_values=self._stage.values,
+            stored_values=stored_values,
+        )
+        if not self._is_laid_out_anew:
+            return columns
+        wanted = {*shape.columns(), *declarations.keys}
+        return [column for column in columns if column.keys in wanted]
+
+    def fit(self, columns: Sequence[Column], key: Sequence[Column]) -> None:
+        before = list(self._columns.values())
+        self.changes += fit_table(
+            self._session, self._table, before, columns, keep_values=not self.is_rewritten, matched_by=key
+        )
+        self._columns |= {column.name: column for column in columns}
+
+    def load(
+        self,
+        columns: Sequence[Column],
+        key: Sequence[Column],
+        scope: Scope,
+        count: int,
+        read: Callable[[Sequence[Column]], pa.RecordBatchReader],
+    ) -> None:
+        self.fit(columns, key)
+        if self._is_laid_out_anew and self._stage.count and columns:
+            left = self._columns.keys() - {column.name for column in columns}
+            self.changes += drop_columns(self._session, self._table, sorted(left))
+            self._columns = {column.name: column for column in columns}
+        was_sealed = {keys for keys, field in self._state.shape.walk() if field.sealed}
+        for keys, field in self._stage.shape.walk():
+            if field.sealed and keys not in was_sealed:
+                self.changes.append(f"{spell(keys)} has data for keys, so it is one JSON column")
+        replace_rows(self._session, self._table, scope, columns, count, read)
+
+    def state_after(self, marks: TableState) -> TableState:
+        before, shape = self._state, self._stage.shape
+        is_current = not before.columns or (self._is_laid_out_anew and self._stage.count)
+        if self._is_laid_out_anew and not is_current:
+            shape = before.shape
+        layout = self._layout if is_current else before.layout
+        return replace(marks, shape=shape, columns=list(self._columns.values()), layout=layout)

@@ -1,0 +1,88 @@
+"""Answers that look like rows or like the end, and are neither."""
+
+from tapwell.core.errors import SourceError, nearest
+from tapwell.core.places import MISSING, ResponsePlace
+from tapwell.records.document import to_python
+from tapwell.sources.page import Page
+from tapwell.sources.paging import totals
+from tapwell.sources.paging.kinds import ByCursor, ByLink, Counted
+from tapwell.sources.paging.progress import PagingFault, Progress, ReadAgain
+from tapwell.sources.paging.signs import sign_of_next_page
+
+_Paging = Counted | ByCursor | ByLink
+
+
+def refuse_partial_table(page: Page, *, is_declared: bool) -> None:
+    if page.absence:
+        raise page.absence
+    if not is_declared and (sign := sign_of_next_page(page)):
+        raise PagingFault(
+            "paging-needed",
+            f"The table has no `paging`, but the response shows {sign.found}.",
+            f"Add `paging: {sign.paging}`. If this one page is all that you want, add `paging: none`.",
+        )
+
+
+def refuse_non_rows(paging: _Paging, page: Page, last_page: Page | None, now: Progress, more: bool | None) -> None:
+    """A missing list is an empty page only if the rest of the envelope shows that this is not an error."""
+    if page.absence:
+        goes_on = not isinstance(paging, Counted) and paging.following(page) is not None
+        if not (totals.is_met(paging, now) or (now.reached and (more is False or goes_on))):
+            raise page.absence
+    if last_page and page.rows and last_page.rows and page.is_list != last_page.is_list:
+        lone, listed = (last_page, page) if page.is_list else (page, last_page)
+        _refuse_stray_object(lone, listed)
+
+
+def _refuse_stray_object(lone: Page, listed: Page) -> None:
+    """Some APIs give a lone row without its list. An object that shares little with the rows is not one."""
+    members, like = lone.document.open(lone.rows[0]), listed.document.open(listed.rows[-1])
+    if not isinstance(like, dict) or 2 * len(members.keys() & like.keys()) <= len(members.keys() | like.keys()):
+        said = lone.response.quote(", ".join(members))
+        cause = f"{lone.response.summary} with an object in place of the list of rows. Its fields are: {said}."
+        raise PagingFault("error-body", cause, "The API may be reporting an error. Run again later.")
+
+
+def refuse_lost_pointer(paging: ByCursor | ByLink, page: Page, now: Progress, more: bool | None) -> None:
+    """A misspelled `next` would otherwise look like a table of one page."""
+    found, mend = "that it has more rows" if more else None, "Correct `paging.next`."
+    if now.pages == 1 and page.count:
+        # A declared total has its own check, and an estimate proves nothing.
+        if sign := sign_of_next_page(page, by_totals=not paging.total and paging.total_is == "exact"):
+            found, mend = sign.found, f"Correct `paging.next`, or try `paging: {sign.paging}`."
+        elif paging.next and (neighbour := _near_miss(page, paging.next)):
+            found, mend = f"a value at `{neighbour}`", "Correct `paging.next`."
+    if found:
+        where = f"at `{paging.next.text}`" if paging.next else "in a `Link` header"
+        raise PagingFault("cursor-not-found", f"The response shows {found}, but no {paging.type} {where}.", mend)
+
+
+def _near_miss(page: Page, place: ResponsePlace) -> str | None:
+    """A field with a value whose place differs from an absent one by a slip of the pen."""
+    if place.area != "body" or place.path.find(page.document.root, page.document.open) is not MISSING:
+        return None
+    values = {".".join(map(str, keys)): raw for keys, raw in page.envelope() if 2 < len(raw) < 16384}
+    near = [
+        name
+        for name, raw in values.items()
+        if abs(len(name) - len(place.path.text)) < 3 and isinstance(to_python(raw), str)
+    ]
+    match = nearest(place.path.text, near, likeness=0.85)
+    # `prevPageToken` is no slip for `nextPageToken`.
+    return match if match and "prev" not in match.lower() else None
+
+
+def refuse_unkeyed_shift(paging: _Paging, page: Page, last_page: Page | None, gained: int) -> None:
+    """With no key to tell them by, rows that new ones pushed onto this page would be stored twice."""
+    if gained and page.rows and isinstance(paging, Counted) and paging.total_is == "exact":
+        last_rows = last_page.rows if last_page else []
+        if gained > len(last_rows) or page.rows[0] in last_rows:
+            raise shifting("rose", has_key=False)
+
+
+def shifting(how: str, *, has_key: bool) -> SourceError:
+    return ReadAgain(
+        "rows-shifting",
+        f"The API's total {how} while it was read, so rows moved between pages.",
+        "Page by cursor, or run when the data is quieter." if has_key else "Add `key`, so that rows can be told apart.",
+    )
