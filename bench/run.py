@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import platform
+import shutil
 import statistics
 import subprocess
 import sys
@@ -28,8 +29,14 @@ class Workload:
     size: int
     latency_ms: int = 0
     goal: float | None = None  # Times as fast as dlt. With none, dlt is not run.
+    child_latency_ms: int | None = None  # With it, each row has one child request.
+    changed_rows: int = 0  # With them, the rows are loaded beforehand, and merging these is timed.
 
     def __str__(self) -> str:
+        if self.changed_rows:
+            return f"Merging {self.changed_rows:,} changed rows into {self.rows:,}"
+        if self.child_latency_ms:
+            return f"{self.rows:,} parents, one child request each at {self.child_latency_ms} ms"
         slow = f", {self.latency_ms} ms a request" if self.latency_ms else ""
         return f"{self.rows:,} {self.shape} rows, {self.style}, pages of {self.size:,}{slow}"
 
@@ -40,6 +47,8 @@ WORKLOADS = {
     "wide": Workload(100_000, "wide", "page", 1000, goal=4),
     "slow": Workload(60_000, "flat", "offset", 100, latency_ms=50, goal=10),
     "small": Workload(100, "flat", "cursor", 100, goal=2),
+    "children": Workload(2000, "flat", "cursor", 1000, goal=3, child_latency_ms=20),
+    "merge": Workload(2_000_000, "flat", "cursor", 1000, goal=3, changed_rows=10_000),
     "huge": Workload(10_000_000, "flat", "cursor", 1000),
 }
 PAGING = {
@@ -67,57 +76,76 @@ def measure(command: list[object]) -> Timing:
     return Timing(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 
 
-def verify(database: Path, url: str, workload: Workload, *, every_field: bool) -> None:
-    # In a process of its own: a child starts with its parent's memory on its account.
-    subprocess.run(
-        [sys.executable, HERE / "verify.py", database, url, str(workload.rows), str(every_field)], check=True
-    )
+class Contest:
+    """One workload, run by each tool. `load` takes a URL and a folder."""
 
+    def __init__(self, base_url: str, workload: Workload, options: argparse.Namespace) -> None:
+        self.workload, self.options = workload, options
+        self.repeats = options.repeats if workload.goal else 1
+        self.first_url = f"{base_url}/{workload.rows}/{workload.latency_ms}/{workload.shape}/{workload.style}"
+        self.url = f"{base_url}/{workload.changed_rows}/0/flat/changes" if workload.changed_rows else self.first_url
+        self.child_url = workload.child_latency_ms and f"{base_url}/0/{workload.child_latency_ms}/flat/detail"
 
-def write_project(folder: Path, tables: dict[str, object]) -> None:
-    (folder / "sources").mkdir(exist_ok=True)
-    (folder / "tapwell.yaml").touch()
-    (folder / "sources" / "api.yaml").write_text(json.dumps({"tables": tables}))
+    def download(self, url: str, folder: Path) -> Timing:
+        rows = self.workload.changed_rows or self.workload.rows
+        return measure([sys.executable, HERE / "download.py", url, self.workload.size, rows, self.child_url or ""])
 
+    def command(self, url: str, folder: Path) -> Timing:
+        self.write_project(url, folder)
+        return measure([TAPWELL, "-C", folder, "sync"])
 
-def with_tapwell(url: str, workload: Workload, folder: Path, *, as_library: bool = False) -> Timing:
-    paging = PAGING[workload.style] | {"size_param": "limit", "size": workload.size}
-    write_project(folder, {"items": {"path": url, "rows": "data", "paging": paging, "key": "id"}})
-    library = [sys.executable, "-c", "import sys, tapwell; tapwell.Project(sys.argv[1]).sync()", folder]
-    timing = measure(library if as_library else [TAPWELL, "-C", folder, "sync"])
-    verify(folder / "data.duckdb", url, workload, every_field=True)
-    return timing
+    def library(self, url: str, folder: Path) -> Timing:
+        self.write_project(url, folder)
+        return measure([sys.executable, "-c", "import sys, tapwell; tapwell.Project(sys.argv[1]).sync()", folder])
 
+    def dlt(self, url: str, folder: Path) -> Timing:
+        extra = "merge" if self.workload.changed_rows else self.child_url or ""
+        return measure([self.options.dlt_python, HERE / "with_dlt.py", url, self.workload.size, folder, "tuned", extra])
 
-def with_dlt(python: str, url: str, workload: Workload, folder: Path) -> Timing:
-    timing = measure([python, HERE / "with_dlt.py", url, workload.size, folder, "tuned"])
-    verify(folder / "out.duckdb", url, workload, every_field=False)
-    return timing
+    def write_project(self, url: str, folder: Path) -> None:
+        paging = PAGING[self.workload.style] | {"size_param": "limit", "size": self.workload.size}
+        mode = "merge" if self.workload.changed_rows else "replace"
+        tables = {"items": {"path": url, "rows": "data", "paging": paging, "key": "id", "mode": mode}}
+        if self.child_url:
+            tables["details"] = {"parent": "items", "path": self.child_url, "params": {"id": "{{ parent.id }}"}}
+        (folder / "sources").mkdir(exist_ok=True)
+        (folder / "tapwell.yaml").touch()
+        (folder / "sources" / "api.yaml").write_text(json.dumps({"tables": tables}))
 
+    def median(self, load: Callable[[str, Path], Timing], database: str | None = None) -> Timing:
+        timings = []
+        with tempfile.TemporaryDirectory() as scratch:
+            before, folder = Path(scratch, "before"), Path(scratch, "run")
+            folder.mkdir()
+            if database and self.workload.changed_rows:
+                load(self.first_url, folder)
+            folder.rename(before)
+            for _ in range(self.repeats):
+                shutil.copytree(before, folder)
+                os.sync()  # Or this run would pay for writing out the last one's files.
+                timings.append(load(self.url, folder))
+                if database:
+                    self.verify(folder / database, fields="text" if load == self.dlt else "all")
+                shutil.rmtree(folder)
+        return Timing(statistics.median(t.seconds for t in timings), max(t.megabytes for t in timings))
 
-def median(repeats: int, run: Callable[[Path], Timing]) -> Timing:
-    timings = []
-    for _ in range(repeats):
-        with tempfile.TemporaryDirectory() as folder:
-            timings.append(run(Path(folder)))
-    return Timing(statistics.median(t.seconds for t in timings), max(t.megabytes for t in timings))
+    def verify(self, database: Path, *, fields: str) -> None:
+        # In a process of its own: a child starts with its parent's memory on its account.
+        for table in ["items", "details"] if self.child_url else ["items"]:
+            counts = str(self.workload.rows), str(self.workload.changed_rows)
+            subprocess.run([sys.executable, HERE / "verify.py", database, table, self.url, *counts, fields], check=True)
 
-
-def compare(base_url: str, workload: Workload, options: argparse.Namespace) -> list[str]:
-    url = f"{base_url}/{workload.rows}/{workload.latency_ms}/{workload.shape}/{workload.style}"
-    repeats = options.repeats if workload.goal else 1
-    # This goes first, which also lets the server build its records.
-    download = [sys.executable, HERE / "download.py", url, workload.size, workload.rows]
-    bare = median(repeats, lambda _: measure(download))
-    cli = median(repeats, lambda folder: with_tapwell(url, workload, folder))
-    library = median(repeats, lambda folder: with_tapwell(url, workload, folder, as_library=True))
-    cells = [str(workload), f"{bare.seconds:.2f} s", f"{cli.seconds:.2f} s", f"{library.seconds:.2f} s"]
-    cells.append(f"{max(cli.megabytes, library.megabytes):.0f} MB")
-    if not (workload.goal and options.dlt_python):
-        return [*cells, "", "", ""]
-    dlt = median(repeats, lambda folder: with_dlt(options.dlt_python, url, workload, folder))
-    ratio = f"{dlt.seconds / cli.seconds:.1f}x (goal {workload.goal:g}x)"
-    return [*cells, f"{dlt.seconds:.2f} s", f"{dlt.megabytes:.0f} MB", ratio]
+    def cells(self) -> list[str]:
+        # This goes first, which also lets the server build its records.
+        bare = self.median(self.download)
+        ours = [self.median(load, "data.duckdb") for load in (self.command, self.library)]
+        cells = [str(self.workload), *(f"{timing.seconds:.2f} s" for timing in (bare, *ours))]
+        cells.append(f"{max(timing.megabytes for timing in ours):.0f} MB")
+        if not (self.workload.goal and self.options.dlt_python):
+            return [*cells, "", "", ""]
+        dlt = self.median(self.dlt, "out.duckdb")
+        ratio = f"{dlt.seconds / ours[0].seconds:.1f}x (goal {self.workload.goal:g}x)"
+        return [*cells, f"{dlt.seconds:.2f} s", f"{dlt.megabytes:.0f} MB", ratio]
 
 
 def main() -> None:
@@ -133,7 +161,7 @@ def main() -> None:
         try:
             base_url = server.stdout.readline().strip()
             for name in options.names or WORKLOADS:
-                print(f"| {' | '.join(compare(base_url, WORKLOADS[name], options))} |", flush=True)
+                print(f"| {' | '.join(Contest(base_url, WORKLOADS[name], options).cells())} |", flush=True)
         finally:
             server.terminate()
 

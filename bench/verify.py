@@ -1,6 +1,6 @@
-"""Checks a loaded table against api.py: every id once, and for a sample of rows every field.
+"""Checks a loaded table against api.py: every id once, and the fields of a sample of rows.
 
-verify.py DATABASE URL ROWS True|False
+verify.py DATABASE TABLE URL ROWS CHANGED_ROWS all|text
 """
 
 import json
@@ -12,6 +12,7 @@ from urllib.request import urlopen
 import duckdb
 
 SAMPLED_ROWS = 200
+STRIDE = 200  # Of the ids that api.py changes.
 
 
 def flattened(record: dict, prefix: str = "") -> dict:
@@ -27,19 +28,25 @@ def as_sent(value: object, like: object) -> object:
     return json.loads(value) if isinstance(like, list) else value
 
 
-database, url, rows, every_field = sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4] == "True"
+database, table, url, fields = sys.argv[1], sys.argv[2], sys.argv[3], sys.argv[6]
+rows, changed = int(sys.argv[4]), range(1, int(sys.argv[5]) * STRIDE, STRIDE)
 connection = duckdb.connect(database, read_only=True)
 connection.execute("SET TimeZone = 'UTC'")
-found = connection.execute("SELECT count(*), count(DISTINCT id), min(id), max(id) FROM api.items").fetchall()[0]
+found = connection.execute(f"SELECT count(*), count(DISTINCT id), min(id), max(id) FROM api.{table}").fetchall()[0]
 if found != (rows, rows, 1, rows):
     sys.exit(f"{database}: rows, ids, first and last id are {found}, and should be {(rows, rows, 1, rows)}.")
 
-if every_field:
-    ids = random.sample(range(1, rows + 1), min(rows, SAMPLED_ROWS))
-    shape = url.split("/")[-2]
-    for row in connection.sql(f"FROM api.items WHERE id IN {ids}").to_arrow_table().to_pylist():
-        with urlopen(f"{url.rsplit('/', 3)[0]}/0/{shape}/detail?id={row['id']}") as response:
-            sent = {name: value for name, value in flattened(json.load(response)).items() if value is not None}
+ids = [id for pool in (range(1, rows + 1), changed) for id in random.sample(pool, min(len(pool), SAMPLED_ROWS))]
+for row in connection.sql(f"FROM api.{table} WHERE id IN {ids}").to_arrow_table().to_pylist():
+    like = changed.index(row["id"]) + 1 if row["id"] in changed else row["id"]
+    with urlopen(f"{url.rsplit('/', 3)[0]}/0/{url.split('/')[-2]}/detail?id={like}") as response:
+        record = json.load(response) | {"id": row["id"]}
+    if fields == "all":
+        sent = {name: value for name, value in flattened(record).items() if value is not None}
         stored = {name: as_sent(value, sent.get(name)) for name, value in row.items() if value is not None}
-        if stored != sent:
-            sys.exit(f"{database}: row {row['id']} is {stored}, and should be {sent}.")
+        stored.pop("_parent_id", None)
+    else:  # dlt names and types other values in its own way.
+        sent = {name: value for name, value in record.items() if isinstance(value, str) and " " in value}
+        stored = {name: row[name] for name in sent}
+    if stored != sent:
+        sys.exit(f"{database}: row {row['id']} is {stored}, and should be {sent}.")

@@ -175,7 +175,9 @@ def test_the_jwt_bearer_grant_signs_its_assertion(api, desk):
     desk.sync()
 
     form = api.seen[0].form
-    claims = jwt.decode(form["assertion"], key.public_key(), ["RS256"], audience=f"{api.url}/token", issuer="app")
+    claims = jwt.decode(
+        form["assertion"], jwt.Key.load(key.public_key(), "RS256"), ["RS256"], audience=f"{api.url}/token", issuer="app"
+    )
     assert (form["grant_type"], claims["sub"]) == ("urn:ietf:params:oauth:grant-type:jwt-bearer", "ann")
 
     desk.define({"auth": auth | {"private_key": "not a key"}})

@@ -206,7 +206,7 @@ class Provider:
             # A key that went through a variable or a JSON file often has its line breaks spelled out.
             assertion = jwt.encode(
                 {name: value for name, value in (claims | self._claims).items() if value != ""},
-                own["private_key"].replace("\\n", "\n"),
+                jwt.Key.load(own["private_key"].replace("\\n", "\n"), own["algorithm"]),
                 own["algorithm"],
                 {"kid": own["key_id"]} if own["key_id"] else None,
             )

@@ -1,0 +1,1 @@
+# The examples are a project: `tapwell -C examples check NAME`.
