@@ -3,7 +3,9 @@ BIN := .venv/bin
 
 .PHONY: install demo test lint docs bench
 
+# pip compiles every package but an editable one, and PYTHONDONTWRITEBYTECODE may keep Python from doing it.
 install: .venv/installed
+	@$(BIN)/python -m compileall -q src
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

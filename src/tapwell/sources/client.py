@@ -5,7 +5,8 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal, Protocol, TypeVar
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from tapwell.core.errors import SourceError, SourceUnavailable
 from tapwell.core.rules import Rules
@@ -18,8 +19,10 @@ from tapwell.sources.pace import Pace, Rate
 from tapwell.sources.request import Origin, Request, origin_of
 from tapwell.sources.response import Garbled, Refused, Response
 from tapwell.sources.retry import Retry, is_passing, is_throttle, told_wait_seconds
-from tapwell.sources.transport import Transport
 from tapwell.store.vault import Vault
+
+if TYPE_CHECKING:
+    from tapwell.sources.transport import Transport
 
 MAX_REDIRECTS = 10
 # How often one request may find its token expired. It takes several where a token is good for only a few requests.
@@ -96,13 +99,18 @@ class Client:
         self.pace = Pace(connection.concurrency, connection.rates)
         self.signer = Signer(connection.sign_in, connection.vault, connection.mask)
         self.walks = 0
-        self._transport = Transport(connection.mask)
+        # Importing aiohttp is mostly loading certificates, which a thread can do while the run opens its database.
+        self._transport_module = asyncio.get_running_loop().run_in_executor(
+            None, import_module, "tapwell.sources.transport"
+        )
+        self._transport: Transport | None = None
         self._successes = 0
         self._announced_until = 0.0
 
     async def close(self) -> None:
         await self.signer.close()
-        await self._transport.close()
+        if self._transport:
+            await self._transport.close()
 
     async def fetch(
         self,
@@ -214,6 +222,8 @@ class Client:
         self, prepare: Callable[[], tuple[Request, Origin]], handling: Handling, tally: Tally, *, is_retry: bool
     ) -> Response:
         redirects: list[Response] = []
+        module = await asyncio.shield(self._transport_module)
+        transport = self._transport = self._transport or module.Transport(self.connection.mask)
         while len(redirects) <= MAX_REDIRECTS:
             if (seconds := self.pace.wait_seconds()) > _LONGEST_SILENT_WAIT_SECONDS and not self.pace.is_paused:
                 self._announce_wait(seconds, "`rate_limit` is used up.", tally)
@@ -226,7 +236,7 @@ class Client:
                 elif handling.request_hook:
                     request = hooked_request(handling.request_hook, request)
                 tally.count_request(is_retry=is_retry and not redirects)
-                response = await self._transport.send(request, handling.timeout_seconds, handling.may_stream)
+                response: Response = await transport.send(request, handling.timeout_seconds, handling.may_stream)
             response.is_home = is_home
             if response.status not in (301, 302, 303, 307, 308) or "Location" not in response.headers:
                 return response
