@@ -241,3 +241,52 @@ def test_a_table_and_its_unnested_rows_are_committed_together(desk):
     with pytest.raises(tapwell.DestinationError):
         desk.load(order(2, None), key="id", unnest="lines")
     assert (desk.ids(), lines(desk)) == ([1], [[1, 0, "a"]])
+
+
+def test_an_item_that_is_added_to_a_child_is_read_for_unchanged_parents(api, desk):
+    Helpdesk(api)
+    for items in (["a"], ["a", "b"]):
+        define(desk, INCREMENTAL, {"path": "/likes/{{ parent.id }}/{{ item }}", "for_each": items})
+        desk.project.sync()
+
+    assert len(desk.rows("comments")) == 6
+
+
+def test_an_incremental_child_reads_a_parent_that_returns_from_start(api, desk):
+    helpdesk = Helpdesk(api)
+    child = INCREMENTAL | {"key": "id", "incremental": {"field": "id", "format": "integer", "start": 0}}
+    define(desk, comments=child | {"parent": {"table": "tickets", "where": "open"}})
+    for is_open in (True, False, True):
+        helpdesk.tickets[1]["open"] = is_open
+        desk.project.sync()
+
+    assert [seen.query["since"] for seen in api.seen if seen.path == "/comments/1"] == ["0", "0"]
+
+
+@pytest.mark.parametrize("kept", [{"history": "daily"}, {"mode": "append"}])
+def test_only_a_parents_latest_version_is_read_for(api, desk, kept):
+    helpdesk = Helpdesk(api, 1)
+    define(desk, kept, {"path": "/likes/{{ parent.v }}"})
+    for day in (1, 2, 3):
+        helpdesk.tickets[1]["v"] = day
+        desk.project.sync(as_of=f"2024-01-0{day}")
+
+    assert desk.column("on", "comments") == ["3"]
+
+
+def test_a_parent_with_no_value_for_a_filter_is_passed_over(api, desk):
+    api.serve([{"id": 1, "org": None}, {"id": 2, "org": 5}], "/tickets")
+    api.serve([{"text": "x"}], "/members")
+    child = {"path": "/members", "params": {"org": "{{ parent.org }}"}, "columns": {"of": {"value": "{{ parent.id }}"}}}
+    define(desk, comments=child)
+
+    desk.project.sync()
+
+    assert desk.column("of", "comments") == [2]
+
+
+def test_an_unnested_table_can_be_previewed(api, desk):
+    api.serve([order(1, "a")])
+    desk.define(key="id", unnest="lines")
+
+    assert desk.project.preview("api.items__lines").rows.to_pylist() == [{"sku": "a", "_parent_id": 1, "_index": 0}]

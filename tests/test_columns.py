@@ -200,3 +200,51 @@ def test_a_declared_time_widens_across_runs(desk):
         desk.load({"v": value}, mode="append", columns={"v": {"type": "time"}})
 
     assert [(v.date(), v.hour) for v in desk.column("v")] == [(date(2024, 2, 29), hour) for hour in (0, 12, 12, 0)]
+
+
+def test_an_empty_table_has_its_declared_columns(desk):
+    desk.load(columns={"a": {"type": "integer"}, "b": {"sql": "a * 2"}})
+    assert desk.query("select a, b from api.items") == []
+
+    desk.load({"a": 2}, columns={"a": {"type": "integer"}, "b": {"sql": "a * 2"}})
+    assert desk.rows() == [{"a": 2, "b": 4}]
+
+
+def test_sql_that_names_its_own_column_is_told_how_to_reach_the_field(desk):
+    with pytest.raises(tapwell.DefinitionError, match="amount_sent: amount"):
+        desk.load({"amount": 150}, columns={"amount": {"sql": "amount / 100"}})
+
+    desk.load(
+        {"amount": 150, "t": "2024-02-29"},
+        columns={"sent": "amount", "amount": {"sql": "sent / 100"}, "year": {"sql": "year(t)"}},
+    )
+    assert (desk.column("amount"), desk.column("year")) == ([1.5], [2024])
+
+
+@pytest.mark.parametrize(
+    ("column", "token"),
+    [
+        *[
+            ({"type": type_}, token)
+            for type_ in ("number", "float", "decimal(9,2)", "text")
+            for token in ('"-1.50"', "7")
+        ],
+        ({"type": "integer"}, '"007"'),
+        ({"type": "boolean"}, "true"),
+        ({"type": "date"}, '"2024-02-29"'),
+        *[
+            ({"type": t}, f'"2024-02-29{rest}"')
+            for t in ("time", "timestamp")
+            for rest in ("", " 12:00", "T12:00:00.5+02:00")
+        ],
+        ({"type": "time", "format": "epoch_s"}, "1709208000"),
+        ({"type": "time", "format": "epoch_ms"}, '"1709208000123"'),
+    ],
+)
+def test_a_value_is_stored_alike_whether_or_not_its_neighbours_fit_plainly(desk, column, token):
+    desk.load(f'{{"v": {token}}}', columns={"v": column})
+    alone = desk.types(), desk.column("v")
+
+    desk.load(f'{{"v": {token}}}', '{"v": ["x"]}', columns={"v": column})
+
+    assert (desk.types(), desk.column("v")[:1]) == alone

@@ -67,3 +67,24 @@ def test_an_empty_result_does_not_erase_a_period_that_has_rows(api, desk, snapsh
 
     assert desk.failure(as_of="2024-01-01").code == "empty-result"
     assert list(snapshots("2024-01-02")) == ["2024-01-01"]
+
+
+def test_an_old_month_that_is_no_longer_served_is_kept_and_blocks_nothing(api, desk, snapshots):
+    desk.define(history="monthly", **DATED)
+    snapshots("2024-01-29")
+    api.serve(lambda seen: [{"to": seen.query["to"]}] if seen.query["to"] > "2024-02" else [])
+
+    assert snapshots("2024-02-02") == {"2024-01-01": "2024-01-29", "2024-02-01": "2024-02-02"}
+    assert "2024-01-01" in desk.project.runs()[0].notes[0]
+
+
+@pytest.mark.parametrize("edit", [{}, {"history": "daily"}])
+def test_history_can_be_taken_up_but_is_not_given_up_by_a_slip(desk, snapshots, edit):
+    desk.define()
+    desk.sync()
+    desk.define(history="monthly")
+    assert list(snapshots("2024-01-29")) == ["2024-01-01"]
+
+    desk.define(**edit)
+
+    assert (desk.failure().code, desk.sync(full=True).status) == ("history-changed", "succeeded")

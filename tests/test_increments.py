@@ -366,6 +366,10 @@ def test_the_greater_version_wins_within_a_run_and_across_runs(desk, spell):
     assert (desk.query("select n from api.items"), receipt.rows, receipt.duplicates) == ([{"n": 10}] * 2, 1, 1)
 
 
+def test_a_first_patch_of_many_rows_is_stored(desk):
+    assert desk.load(*(f'{{"id": {n}}}' for n in range(300_000)), mode="patch", key="id").rows == 300_000
+
+
 def test_a_deleted_record_is_marked_and_keeps_its_values(desk):
     table = {"mode": "merge", "key": "id", "deleted_when": ["gone=true", "code=410"]}
     desk.load(*({"id": n, "name": "x"} for n in (1, 2, 3)), **table)
@@ -397,3 +401,33 @@ def test_a_failed_window_commits_nothing(api, desk):
     define(desk, {"window": "30d"}, **WINDOWED)
 
     assert (desk.failure().code, desk.project.state("api.items").watermark) == ("source-unavailable", None)
+
+
+def test_a_key_with_a_new_column_needs_a_full_run(api, desk):
+    Feed(api, daily(2))
+    define(desk)
+    desk.sync()
+
+    define(desk, columns={"ticket": "id"})
+
+    assert (desk.failure().code, desk.sync(full=True).rows, desk.column("ticket")) == ("key-changed", 2, [1, 2])
+
+
+@pytest.mark.parametrize("edit", [{"key": ["id", "at"]}, {"deleted_when": "id=1"}, {"headers": {"Org": "b"}}])
+def test_an_edit_that_changes_what_is_stored_reads_from_start_again(api, desk, edit):
+    Feed(api, daily(3))
+    define(desk)
+    desk.sync()
+
+    define(desk, **edit)
+
+    assert (desk.sync().rows, desk.sync().rows, len(desk.rows())) == (3, 1, 3)
+
+
+def test_a_patch_of_null_clears_an_object_that_has_a_declared_field(desk):
+    table = {"mode": "patch", "key": "id", "columns": {"owner_id": "owner.id"}}
+    desk.load({"id": 1, "owner": {"id": 7, "name": "Ann"}}, **table)
+
+    desk.load({"id": 1, "owner": None}, **table)
+
+    assert desk.rows() == [{"id": 1, "owner__name": None, "owner_id": None}]

@@ -57,7 +57,7 @@ def test_a_merge_still_matches_after_its_key_widens(desk):
 def test_a_key_of_times_does_not_widen_into_doubled_rows(desk):
     desk.load({"at": "2024-01-01T00:00:00+02:00"}, mode="merge", key="at")
 
-    with pytest.raises(tapwell.DestinationError, match="key-changed-type"):
+    with pytest.raises(tapwell.DestinationError, match="key-changed"):
         desk.load({"at": "2024-01-01T00:00:00+02:00"}, {"at": "never"}, mode="merge", key="at")
     assert len(desk.rows()) == 1
 

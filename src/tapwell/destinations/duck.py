@@ -26,7 +26,7 @@ _LOAD_THREADS = 4
 _ROW_GROUP_ROWS = 32768
 OUTSIDE_LOCK_WAIT_SECONDS = 60
 
-_NAME = re.compile(r'"[^"]*"|\w+|\.')
+_NAME = re.compile(r'"[^"]*"|\w+|[.(]')
 _SPELLINGS = {
     "unknown": "VARCHAR",
     "text": "VARCHAR",
@@ -62,7 +62,7 @@ def scratch(timezone: str = "UTC", *, is_bounded: bool = True) -> Iterator[duckd
         with duckdb.connect(config=config | ({"memory_limit": _LOAD_MEMORY} if is_bounded else {})) as connection:
             if is_bounded:
                 connection.execute(f"SET threads = least(current_setting('threads'), {_LOAD_THREADS})")
-            connection.execute(f"SET TimeZone = {_literal(timezone)}")
+            connection.execute(f"SET GLOBAL TimeZone = {_literal(timezone)}")
             yield connection
 
 
@@ -207,13 +207,27 @@ class DuckSession:
         self.connection.unregister("incoming")
 
 
+def _words(sql: str) -> list[str]:
+    """Its names and marks in lower case, between two blanks. A string is a blank, and a comment is nothing."""
+    text = sql.encode(errors="replace")
+    tokens = (_NAME.match(text[start : start + 300].decode(errors="replace")) for start, _ in duckdb.tokenize(sql))
+    return ["", *((token[0].strip('"') if token else "").lower() for token in tokens), ""]
+
+
 def tables_named_in(query: str) -> set[tuple[str, str]]:
-    """Every `a.b` outside strings and comments, in lower case."""
-    text = query.encode(errors="replace")
-    starts = [start for start, _ in duckdb.tokenize(query)]
-    tokens = [_NAME.match(text[start:].decode(errors="replace")) for start in starts]
-    words = [(token[0].strip('"') if token else "").lower() for token in tokens]
-    return {(words[index - 1], words[index + 1]) for index in range(1, len(words) - 1) if words[index] == "."}
+    words = _words(query)
+    return {(words[index - 1], words[index + 1]) for index, word in enumerate(words) if word == "."}
+
+
+def column_names_in(expression: str) -> set[str]:
+    """The names that are surely columns: not a function, a member, a type or a keyword."""
+    words = _words(expression)
+    is_keyword = {
+        words[1 + index] for index, (_, kind) in enumerate(duckdb.tokenize(expression)) if kind.name == "keyword"
+    }
+    return {
+        w for before, w, after in zip(words, words[1:], words[2:], strict=False) if before != "." and after != "("
+    } - is_keyword
 
 
 def _as_text(column: Column) -> str:

@@ -87,7 +87,7 @@ def drop_columns(session: Session, table: TableName, names: Iterable[str]) -> li
 def _refuse_loss(session: Session, table: TableName, old: Column, new: Column, *, is_matched: bool) -> None:
     if is_matched and old.type.name in ("instant", "local_time") and new.type == TEXT:
         raise DestinationError(
-            "key-changed-type",
+            "key-changed",
             f"The key column {new.name} held times and now gets other text. Stored rows might no longer match.",
             "Run once with `--full`, which stores the keys as the API spells them.",
         )

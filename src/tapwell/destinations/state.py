@@ -30,6 +30,7 @@ class TableState(msgspec.Struct, frozen=True):
     # Digests of the definition: what the columns were made for, and what the marks below were reached under.
     layout: str = ""
     selection: str = ""
+    kept_by: str = ""  # The mode, or the kind of history.
     watermarks: dict[str, Watermark] = msgspec.field(default_factory=dict)  # By `for_each` item.
     parent_seen_at: datetime | None = None
     periods: dict[date, date] = msgspec.field(default_factory=dict)  # The `today` of the run that last read each.

@@ -15,6 +15,7 @@ from tapwell.project.connecting import Connector, Surroundings
 from tapwell.project.definitions import ProjectSettings, check_name
 from tapwell.project.hooks_file import HooksFile
 from tapwell.project.planning import Planner
+from tapwell.project.shaping import unnested_name
 from tapwell.project.source import Source, Table, select
 from tapwell.project.yaml_file import YamlFile
 from tapwell.runs.plan import TablePlan
@@ -111,6 +112,14 @@ class Folder:
             choices = ", ".join(f"{table.source.name}.{table.name}" for table in (first, *others))
             raise DefinitionError("name-unknown", f"`{name}` has several tables.", f"Name one of: {choices}.")
         return first
+
+    def owner_of(self, name: str) -> tuple[Table, TableName | None]:
+        """The table of that name, or the one whose `unnest` makes it."""
+        for table in self.tables(name.partition(".")[0]):
+            for unnested in (unnested_name(table, path) for path in table.settings.unnest):
+                if str(unnested) == name:
+                    return table, unnested
+        return self.table(name), None
 
     def live_tables(self, named: Iterable[tuple[str, str]]) -> list[Table]:
         """The live ones among (schema, table) pairs in lower case. A source with none need not even be valid."""

@@ -25,8 +25,8 @@ from tapwell.sources.request import origin_of
 
 # What decides a table's columns; with that, which of the API's rows it holds; and with that, how they are read.
 _LAYOUT = ("columns", "other_columns", "unnest", "deleted_when", "on_delete", "history", "parent")
-_SELECTION = ("path", "params", "body", "form", "where", "columns", "other_columns", "unnest", "parent")
-_STAGE = ("method", "headers", "rows", "paging", "key", "format", "incremental", "hooks", "empty_when", "stop_when")
+_SELECTION = ("path", "params", "headers", "body", "form", "where", "key", "mode", "version_field")
+_STAGE = ("method", "rows", "paging", "format", "incremental", "hooks", "empty_when", "stop_when")
 _SOME_DAY = datetime(2000, 1, 1, tzinfo=UTC)
 
 
@@ -42,7 +42,7 @@ class Planner:
             shaping = ShapingPlanner(table, self._connector).plan(is_patch=mode == "patch")
             with file.locating(table.at("destination")):
                 destination = self._destination(settings.destination)
-            templates = [*(t for e in endpoints for t in e.template.templates), *shaping.constants.values()]
+            requested = [template for endpoint in endpoints for template in endpoint.template.templates]
             siblings = (self._source.table(name).settings.parent for name in self._source.settings.tables)
             plan = TablePlan(
                 name=TableName(self._source.name, table.name),
@@ -56,17 +56,17 @@ class Planner:
                 shaping=shaping,
                 incremental=settings.incremental,
                 history=settings.history,
-                parent=self._parent(table, templates, [endpoint.template.path for endpoint in endpoints], descendants),
-                items=self._items(table, templates),
+                parent=self._parent(table, endpoints, shaping.constants.values(), descendants),
+                items=self._items(table, requested),
                 has_children=any(parent and parent.table == table.name for parent in siblings),
                 is_live=settings.live,
                 destination=destination,
                 digests=Digests("", "", ""),
             )
-            return replace(plan, digests=self._digests(table, plan, self._try_templates(table, plan, templates)))
+            return replace(plan, digests=self._digests(table, plan, self._try_templates(table, plan)))
 
     def _parent(
-        self, table: Table, templates: list[Template], paths: list[Template], descendants: tuple[str, ...]
+        self, table: Table, endpoints: list[Endpoint], constants: Iterable[Template], descendants: tuple[str, ...]
     ) -> Parent | None:
         parent, tables = table.settings.parent, self._source.settings.tables
         if parent is None:
@@ -81,11 +81,12 @@ class Planner:
             raise table.mistake(
                 "parent", f"`{parent.table}` is live, so it is never stored.", "Make this table live too."
             )
-        if not (places := _places_of("parent", templates)):
+        requested = [template for endpoint in endpoints for template in endpoint.template.templates]
+        if not (in_request := _places_of("parent", requested)):
             raise table.mistake("parent", "The request is the same for every parent.", "Use `{{ parent.id }}` in it.")
-        return Parent(
-            plan, parent.where and check_sql(parent.where, table, "parent"), places, _places_of("parent", paths)
-        )
+        where = parent.where and check_sql(parent.where, table, "parent")
+        in_path = _places_of("parent", (endpoint.template.path for endpoint in endpoints))
+        return Parent(plan, where, _places_of("parent", [*requested, *constants]), in_request, in_path)
 
     def _items(self, table: Table, templates: list[Template]) -> list[Any] | None:
         if table.settings.for_each is None:
@@ -153,7 +154,7 @@ class Planner:
         )
         return Endpoint(template, paging, reader, handling)
 
-    def _try_templates(self, table: Table, plan: TablePlan, templates: list[Template]) -> list[Any]:
+    def _try_templates(self, table: Table, plan: TablePlan) -> list[Any]:
         """Building the first requests finds unknown names, missing secrets and values that cannot be sent."""
         context: dict[str, Any] = {**plan.names, **clock_names(_SOME_DAY, plan.timezone)}
         if plan.incremental:
@@ -183,28 +184,19 @@ class Planner:
         def digest(*parts: Any) -> str:
             return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:32]
 
-        used = [t for endpoint in plan.endpoints for t in endpoint.template.templates]
-        names = {place[0] for place in _places_of("vars", used) if place}
+        used = [*(t for e in plan.endpoints for t in e.template.templates), *plan.shaping.constants.values()]
         # As they are written, so that a new secret in one does not count as a change.
-        variables = {
-            name: value
-            for name, value in (self._source.settings.vars | dict(self._connector.around.overrides)).items()
-            if name in names
-        }
+        variables = self._source.settings.vars | dict(self._connector.around.overrides)
+        values = [variables.get(place[0]) for place in _places_of("vars", used) if place]
         marks = plan.incremental and (plan.incremental.field, plan.incremental.start, plan.incremental.counts)
-        selection = digest(encode_json([table.written(*_SELECTION), variables]), marks)
+        # A new item has no watermark of its own to say that the unchanged parents must be read for it.
+        items = plan.items if plan.parent and not plan.incremental else None
+        layout = digest(encode_json(table.written(*_LAYOUT)))
+        selection = digest(layout, encode_json([table.written(*_SELECTION), values, items]), marks)
         hooks = self._connector.around.hooks.text if any(table.written("hooks")) else b""
         sign_in = plan.connection.sign_in and plan.connection.sign_in.identity
-        stage = digest(
-            selection,
-            table.written(*_LAYOUT, *_STAGE),
-            plan.mode == "patch",
-            requests,
-            hooks,
-            sign_in,
-            plan.names["vars"],
-        )
-        return Digests(stage, selection, digest(encode_json(table.written(*_LAYOUT))))
+        stage = digest(selection, table.written(*_STAGE), requests, hooks, sign_in, plan.names["vars"])
+        return Digests(stage, selection, layout)
 
 
 def _places_of(name: str, templates: Iterable[Template]) -> list[tuple[str, ...]]:

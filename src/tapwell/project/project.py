@@ -98,10 +98,11 @@ class Project:
     ) -> Preview:
         """The first page of `SOURCE.TABLE`, as it would be stored. Only tokens are kept."""
         folder = Folder(self.root, vars)
-        plans = folder.plans([folder.table(table)])
+        owner, unnested = folder.owner_of(table)
+        plans = folder.plans([owner])
         with trial(plans, Options(as_of=_day(as_of)), watch, is_sample=True) as tried:
             raise_first_error(list(tried.runs.values()))
-            return tried.preview(plans[0])
+            return tried.preview(plans[0], unnested)
 
     def sql(
         self, query: str, *, destination: str = "default", vars: Vars = None, watch: Watcher | None = None

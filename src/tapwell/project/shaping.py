@@ -6,7 +6,7 @@ from tapwell.core.errors import DefinitionError
 from tapwell.core.places import Key, Path
 from tapwell.core.templates import Template
 from tapwell.destinations.adapter import TableName
-from tapwell.destinations.duck import first_lines
+from tapwell.destinations.duck import column_names_in, first_lines
 from tapwell.project.connecting import Connector
 from tapwell.project.source import Table
 from tapwell.records.declared import Declared
@@ -34,6 +34,10 @@ def _place_named(name: str) -> Path:
         return Path(name, (Key(name, quoted=True),))
     parts = name.split("__")
     return Path(name, tuple(map(Key, parts))) if len(path.steps) == 1 and all(parts) else path
+
+
+def unnested_name(table: Table, path: Path) -> TableName:
+    return TableName(table.source.name, fit_name(f"{table.name}__{_spelled(path)}"))
 
 
 def check_sql(sql: str, table: Table, *at: str) -> str:
@@ -94,6 +98,9 @@ class ShapingPlanner:
             self._order.append(name)
             declared = Declared(column.type, column.format, zone) if column.type else None
             if column.sql:
+                if name.lower() in column_names_in(column.sql):
+                    mend = f"Declare `{name}_sent: {name}` above it, and use that."
+                    raise self._mistake(name, f"The SQL of `{name}` names that column itself.", mend)
                 self._sql_columns.append(SqlColumn(name, check_sql(column.sql, table, "columns", name), column.type))
             elif "value" in column.model_fields_set:
                 template = Template(column.value, table.at("columns", name, "value"), with_dollars=True)
@@ -160,7 +167,7 @@ class ShapingPlanner:
 
     def _unnest(self, path: Path) -> Unnest:
         table, settings = self._table, self._settings
-        name = fit_name(f"{table.name}__{_spelled(path)}")
+        name = unnested_name(table, path).table
         if not settings.key:
             raise table.mistake("unnest", "`unnest` needs a `key` to link rows by.", "Add one.", code="key-missing")
         if path.enters_arrays or not path.steps or sum(_is_within(path, other) for other in settings.unnest) > 1:
@@ -173,4 +180,4 @@ class ShapingPlanner:
             )
         self._refuse_dropped(path, "unnest")
         self._picks.append(Pick(hidden(name), path, consumes=True, is_list=True))
-        return Unnest(TableName(table.source.name, name), hidden(name))
+        return Unnest(unnested_name(table, path), hidden(name))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from tapwell.destinations.adapter import TableName
 from tapwell.destinations.duck import DuckDestination
 from tapwell.destinations.state import REJECTED, read_state
 from tapwell.records.rows import Rejection
@@ -31,10 +32,12 @@ class Trial:
     destination: DuckDestination
     runs: dict[str, TableRun]
 
-    def preview(self, plan: TablePlan) -> Preview:
+    def preview(self, plan: TablePlan, table: TableName | None = None) -> Preview:
+        """With `table`, one that the plan unnests."""
+        table = table or plan.name
         with self.destination.session(writing=False) as session:
-            types = {column.name: str(column.type) for column in read_state(session, plan.name).columns}
-            rows = session.query(f"SELECT * FROM {plan.name.sql}").read_all()
+            types = {column.name: str(column.type) for column in read_state(session, table).columns}
+            rows = session.query(f"SELECT * FROM {table.sql}").read_all()
             rejected = session.execute(f"SELECT reason, raw FROM {REJECTED.sql} WHERE table_name = ?", [str(plan.name)])
         types = {name: types[name] for name in rows.column_names if name in types}
         return Preview(rows, types, [Rejection(*row) for row in rejected], self.runs[str(plan.name)].receipt)

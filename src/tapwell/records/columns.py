@@ -165,8 +165,12 @@ def convert(array: pa.Array, column: Column) -> pa.Array:
     if type_.name in TIME_TYPES:
         return (parse_spelled_times if column.has_spelled_times else parse_times)(array, Kind(type_.name))
     if type_.name == "decimal":
+        texts = as_text(array)
+        # Arrow reads no more digits than a decimal holds, even if they are zeros.
+        if pc.all(pc.match_substring_regex(texts, rf"^-?[\d.]{{1,{DECIMAL_DIGITS}}}$")).as_py():
+            return texts.cast(type_.arrow)
         exact = Context(prec=DECIMAL_DIGITS)
-        numbers = (None if text is None else Decimal(text).normalize(exact) for text in as_text(array).to_pylist())
+        numbers = (None if text is None else Decimal(text).normalize(exact) for text in texts.to_pylist())
         return pa.array([None if number is None else f"{number:f}" for number in numbers], pa.string()).cast(
             type_.arrow
         )

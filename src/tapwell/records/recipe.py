@@ -16,6 +16,7 @@ from tapwell.records.columns import ColumnType
 from tapwell.records.declared import Declared, exact_type
 from tapwell.records.document import check_nesting, to_python
 from tapwell.records.kinds import Kind, read_tokens
+from tapwell.records.plain_fits import Fitted, fit_plainly
 from tapwell.records.rows import Typing
 from tapwell.records.shape import Keys, hidden, own_name, presence
 from tapwell.records.values import Token, Values
@@ -97,17 +98,13 @@ def prepare(recipe: Recipe, rows: Sequence[Raw], tags: Mapping[Keys, list[Token]
                 prepared.faults.setdefault(index, _lacking(pick))
     fitted = {pick.keys: _fit(pick, tokens[pick.keys], prepared, typing) for pick in recipe.picks if pick.declared}
     for pick in recipe.picks:
-        # A row that is set aside must not widen a column.
-        kept = [None if index in prepared.faults else token for index, token in enumerate(tokens[pick.keys])]
+        kept = tokens[pick.keys]
+        if prepared.faults:  # A row that is set aside must not widen a column.
+            kept = [None if index in prepared.faults else token for index, token in enumerate(kept)]
         if pick.is_list:
-            kept = [
-                token and (b"[]" if token == NULL else token if token[:1] == b"[" else b"[%s]" % token)
-                for token in kept
-            ]
+            kept = [token and _as_list(token) for token in kept]
         if pick.declared:
-            fits = [None if token is None else fit for token, fit in zip(kept, fitted[pick.keys], strict=True)]
-            array = pa.array([fit and fit[0] for fit in fits], pa.string())
-            kinds = {fit[1] for fit in fits if fit}
+            array, kinds = _fit(pick, kept, prepared, typing) if prepared.faults else fitted[pick.keys]
         else:
             array, kinds = read_tokens([token or NULL for token in kept], (), 1, typing if pick.path else Typing.JSON)
         if kinds:
@@ -119,18 +116,23 @@ def prepare(recipe: Recipe, rows: Sequence[Raw], tags: Mapping[Keys, list[Token]
     return prepared
 
 
+def _as_list(token: bytes) -> bytes:
+    return b"[]" if token == NULL else token if token.startswith(b"[") else b"[%s]" % token
+
+
 def _cut(recipe: Recipe, values: Values, prepared: Prepared) -> dict[Keys, list[Token]]:
     """Takes the picked fields out of the records, and leaves in `prepared` what remains of them."""
     picks = [(pick, pick.path.steps) for pick in recipe.picks if pick.path]
     tokens = {pick.keys: values.pick(steps) for pick, steps in picks if pick.is_early}
     for path in recipe.drops:
-        values.remove(path.steps, enters_arrays=True, prunes=False)
+        values.remove(path.steps, enters_arrays=True, prunes=())
     tokens |= {pick.keys: values.pick(steps) for pick, steps in picks if not pick.is_early}
     if recipe.keeps_others:
         prepared.shown = _whole(values) if recipe.drops else prepared.shown
         for pick, steps in picks:
             if pick.consumes and steps:
-                values.remove(steps, enters_arrays=False, prunes=True)
+                # To a patch, a null object says that all its other fields are null too.
+                values.remove(steps, enters_arrays=False, prunes=[b"{}"] if recipe.tracks_presence else [b"{}", NULL])
         prepared.rows = _whole(values)
     else:
         prepared.shown = _Declared({name: column for keys, column in tokens.items() if (name := own_name(keys))})
@@ -178,9 +180,11 @@ def _lacking(pick: Pick) -> str:
     return f"`{own_name(pick.keys)}` is required, and has no value."
 
 
-def _fit(pick: Pick, tokens: list[Token], prepared: Prepared, typing: Typing) -> list[tuple[str, Kind] | None]:
+def _fit(pick: Pick, tokens: list[Token], prepared: Prepared, typing: Typing) -> Fitted:
     declared = pick.declared
     assert declared
+    if plain := fit_plainly(declared, tokens):
+        return plain
     fit = declared.fitter()
     fits: dict[Token, tuple[str, Kind] | None] = {None: None, NULL: None}
     unfit: dict[Token, str] = {}
@@ -200,4 +204,5 @@ def _fit(pick: Pick, tokens: list[Token], prepared: Prepared, typing: Typing) ->
     for index, reason in enumerate(map(unfit.get, tokens)) if unfit else ():
         if reason:
             prepared.faults.setdefault(index, reason)
-    return [fits[token] for token in tokens]
+    texts = [(fits[token] or (None,))[0] for token in tokens]
+    return pa.array(texts, pa.string()), {fit[1] for fit in fits.values() if fit}

@@ -1,6 +1,7 @@
 """The same place in many records, opened for picking and removing fields. Each step handles all records at once."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
@@ -44,13 +45,20 @@ class Values:
             self._repeats = count_repeated_keys(text, self._objects)
         return self._objects
 
+    @cached_property
     def _keys(self) -> dict[str, None]:
+        """Also those that have been removed since."""
         return dict.fromkeys(chain.from_iterable(filter(None, self._members())))
 
     def _member(self, key: str) -> "Values":
         """A field of null is null, as it is to a patch. A field of nothing is nothing."""
         pairs = zip(self._tokens, self._members(), strict=True)
-        return Values([token and NULL if members is None else _bytes(members.get(key)) for token, members in pairs])
+        return Values(
+            [
+                token and NULL if members is None else bytes(members[key]) if key in members else None
+                for token, members in pairs
+            ]
+        )
 
     def pick(self, steps: tuple[Step, ...]) -> list[Token]:
         """Through a [*], each record's matches come as one array."""
@@ -60,7 +68,7 @@ class Values:
         if isinstance(step, Key):
             # Records may differ in how they spell it, and each takes the best spelling that it has.
             picked: list[Token] = [NULL if token == NULL else None for token in self._tokens]
-            for key, used in matching_keys(steps, self._keys(), snake_case):
+            for key, used in matching_keys(steps, self._keys, snake_case):
                 found = self._member(key).pick(steps[used:])
                 picked = [new if old is None else old for old, new in zip(picked, found, strict=True)]
             return picked
@@ -74,27 +82,30 @@ class Values:
             for token, items, array in zip(self._tokens, arrays, grouped, strict=True)
         ]
 
-    def remove(self, steps: tuple[Step, ...], *, enters_arrays: bool, prunes: bool) -> None:
-        """Every spelling of the place goes. With `prunes`, so does an object that this leaves empty."""
+    def remove(self, steps: tuple[Step, ...], *, enters_arrays: bool, prunes: Sequence[bytes]) -> None:
+        """Every spelling of the place goes. So does what holds it, if that is left as one of `prunes`."""
         if not isinstance(steps[0], Key):
             if enters_arrays:
                 self._remove_in_arrays(steps[1:])
             return
         if enters_arrays:
             self._remove_in_arrays(steps)
-        for key, used in dict.fromkeys(matching_keys(steps, self._keys(), snake_case)):
+        for key, used in dict.fromkeys(matching_keys(steps, self._keys, snake_case)):
             if not self._is_edited:
                 self._is_edited, self.repeated_keys = True, self.repeated_keys + self._repeats
+            if not steps[used:]:
+                for members in filter(None, self._members()):
+                    members.pop(key, None)
+                continue
             inner = self._member(key)
-            if steps[used:]:
-                inner.remove(steps[used:], enters_arrays=enters_arrays, prunes=prunes)
+            inner.remove(steps[used:], enters_arrays=enters_arrays, prunes=prunes)
             self.repeated_keys += inner.repeated_keys
-            for members, token in zip(self._members(), inner.tokens(), strict=True):
-                if members and key in members:
-                    if not steps[used:] or (prunes and token in (b"{}", NULL)):
-                        del members[key]
+            for holder, token in zip(self._members(), inner.tokens(), strict=True):
+                if holder and key in holder:
+                    if token in prunes:
+                        del holder[key]
                     else:
-                        members[key] = Raw(token or NULL)
+                        holder[key] = Raw(token or NULL)
 
     def _remove_in_arrays(self, steps: tuple[Step, ...]) -> None:
         if not any(token and token.startswith(b"[") for token in self._tokens):
@@ -102,15 +113,11 @@ class Values:
         arrays = _opened(self._tokens, b"[", _arrays)[1]
         items = _items_of(arrays)
         if steps:
-            items.remove(steps, enters_arrays=True, prunes=False)
+            items.remove(steps, enters_arrays=True, prunes=())
         edited = _regrouped(arrays, items.tokens()) if steps else [b"[]"] * len(arrays)
         self._tokens = [
             token if old is None else new for token, old, new in zip(self._tokens, arrays, edited, strict=True)
         ]
-
-
-def _bytes(raw: Raw | None) -> Token:
-    return None if raw is None else bytes(raw)
 
 
 def _items_of(arrays: list[list[Raw] | None]) -> Values:

@@ -7,6 +7,9 @@ from datetime import UTC, date, datetime, time, timedelta
 from itertools import product
 from typing import Any
 
+from msgspec.structs import replace as replace_fields
+
+from tapwell.core.errors import DestinationError
 from tapwell.core.templates import Context, encode_json, to_text
 from tapwell.destinations.state import TableState, Watermark
 from tapwell.records.shape import Keys
@@ -41,9 +44,12 @@ def is_full_due(plan: TablePlan, state: TableState, now: datetime) -> bool:
 
 def marks_of(plan: TablePlan, state: TableState, options: Options) -> TableState:
     """The state with only those marks of progress that still hold. Under another request, they would skip rows."""
+    if state.kept_by in ("daily", "monthly") and state.kept_by != plan.kept_by and not options.is_full:
+        cause = f"{plan.name} holds {state.kept_by} history, which its definition would now erase or mislabel."
+        raise DestinationError("history-changed", cause, "Give the table another name, or confirm with `--full`.")
     if options.is_full or state.selection != plan.digests.selection:
-        return TableState(periods=state.periods)
-    return state
+        state = TableState(periods=state.periods, kept_by=state.kept_by)
+    return state if state.kept_by == plan.kept_by else replace_fields(state, periods={})
 
 
 def item_name(plan: TablePlan, item: Any) -> str:
@@ -78,7 +84,9 @@ class Agenda:
     @property
     def replaces_everything(self) -> bool:
         if self.plan.mode == "replace":
-            return not self.plan.history and (self.parents is None or self.parents.is_all)
+            # A table that takes up history has one snapshot so far, which this run's supersedes.
+            is_snapshot = not self.plan.history or self.marks.kept_by == "replace"
+            return is_snapshot and (self.parents is None or self.parents.is_all)
         return self.options.is_full and self.plan.mode != "append"
 
     def slices(self) -> Iterator[Slice]:

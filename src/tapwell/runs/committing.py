@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 
 import pyarrow as pa
@@ -17,7 +17,7 @@ from tapwell.destinations.load import Scope, set_aside
 from tapwell.destinations.state import TableState, read_state, write_state
 from tapwell.records.columns import Column, ColumnType, Declarations
 from tapwell.records.recipe import DELETED
-from tapwell.records.shape import is_hidden, is_own, own_name
+from tapwell.records.shape import is_hidden, is_own, own, own_name
 from tapwell.runs import last_checks
 from tapwell.runs.agenda import Agenda
 from tapwell.runs.finishing import FinishedRows, needs_finishing, needs_stored_rows
@@ -44,6 +44,7 @@ class Commit:
     receipt: Receipt
     # May raise, to stop the commit.
     between_batches: Callable[[], None]
+    _spared_periods: Sequence[date] = ()
 
     def run(self, overlap: last_checks.Overlap | None) -> None:
         """With no `overlap`, the rows are only a sample."""
@@ -57,7 +58,7 @@ class Commit:
         staged = StagedRows(stage, key, self.between_batches)
         if overlap:
             overlap.check(plan, stage, self.walks, staged, columns, key)
-            last_checks.refuse_emptying(session, agenda, self.state, stage, self.receipt)
+            self._spared_periods = last_checks.refuse_emptying(session, agenda, self.state, stage, self.receipt)
         after = self._state_after(had_duplicates=staged.duplicates > 0)
         with ExitStack() as stack:
             rows: StagedRows | FinishedRows = staged
@@ -67,10 +68,21 @@ class Commit:
                 )
                 columns = [*columns, *rows.added]
                 self.receipt.filtered, self.receipt.deleted = self.receipt.filtered + rows.filtered, rows.deleted
+            else:  # With no rows to try it on, SQL has no type yet. A query can still name its column.
+                known = {column.name for column in self.state.columns}
+                columns += [
+                    Column(own(name), name, ColumnType("unknown")) for name in self._computed if name not in known
+                ]
             scope = self._scope(rows, key)
             is_marked = (plan.has_children and plan.keeps_unread_rows) or _SYNCED_AT in self.state.columns
             stored = self._in_order(columns) + [_SYNCED_AT] * is_marked
-            target.load(stored, key, scope, rows.count, partial(_with_stamp, rows.reader, after.synced_at))
+            target.load(
+                stored,
+                key if self._matches_by_key else (),
+                scope,
+                rows.count,
+                partial(_with_stamp, rows.reader, after.synced_at),
+            )
             changes = target.changes
             for unnest in plan.shaping.unnests:
                 array = next(column for column in columns if column.keys == unnest.keys)
@@ -130,14 +142,25 @@ class Commit:
         if self.agenda.replaces_everything:
             return Scope(is_everything=True)
         if plan.history:
-            return Scope(matching=pa.table({"_period": self.agenda.periods}).to_reader)
+            periods = [period for period in self.agenda.periods if period not in self._spared_periods]
+            return Scope(matching=pa.table({"_period": pa.array(periods, pa.date32())}).to_reader)
         if plan.mode == "replace" and parents:
             return Scope(
                 matching=parents.chosen.select(parents.every.column_names).to_reader, except_for=parents.every.to_reader
             )
-        if self.stage.count and (plan.mode != "append" or plan.incremental):
-            return Scope(matching=lambda: rows.touched(key, array))
-        return Scope()
+        # The shared watermark moves on without a parent that is left out. Should it return, it must be read afresh.
+        others = (
+            parents.every.to_reader
+            if parents and parents.links and plan.incremental and plan.mode != "append"
+            else None
+        )
+        matching = (lambda: rows.touched(key, array)) if self.stage.count and self._matches_by_key else None
+        return Scope(matching=matching, except_for=others)
+
+    @property
+    def _matches_by_key(self) -> bool:
+        plan = self.agenda.plan
+        return plan.mode in ("merge", "patch") or bool(plan.incremental)
 
     def _in_order(self, columns: Sequence[Column]) -> list[Column]:
         """The record's own fields, then the declared columns as they are written, then Tapwell's."""
@@ -164,7 +187,13 @@ class Commit:
             scope = scope.renamed({column.name: link.name for column, link in zip(key, links, strict=True)})
         fixed = {column.keys: column.type for column in (*links, INDEX)}
         items = StagedRows(stage, (), self.between_batches)
-        target.load(target.settle(Declarations(list(fixed), fixed)), links, scope, items.count, items.reader)
+        target.load(
+            target.settle(Declarations(list(fixed), fixed)),
+            links if self._matches_by_key else (),
+            scope,
+            items.count,
+            items.reader,
+        )
         write_state(
             self.session,
             unnest.table,
@@ -183,8 +212,9 @@ class Commit:
         after = TableState(
             generation=self.receipt.id,
             selection=plan.digests.selection,
+            kept_by=plan.kept_by,
             parent_seen_at=agenda.parents.seen_at if agenda.parents else None,
-            periods=before.periods | dict.fromkeys(agenda.periods, agenda.today),
+            periods=agenda.marks.periods | dict.fromkeys(agenda.periods, agenda.today),
             synced_at=synced_at,
             full_at=agenda.now if agenda.options.is_full or not before.columns else before.full_at,
         )

@@ -145,7 +145,10 @@ class FinishedRows:
             f"{name if column.name in known else 'NULL'}::{self._scratch.spell(column.type)} AS {name}"
             for column, name in ((column, quote(column.name)) for column in columns)
         )
-        return self._scratch.query(f"SELECT {', '.join(values)} FROM finished WHERE {condition}")
+        # On a connection of its own, since a destination need not read it to the end.
+        return DuckSession(self._scratch.connection.cursor()).query(
+            f"SELECT {', '.join(values)} FROM finished WHERE {condition}"
+        )
 
 
 def _mask_of(index: int, column: Column) -> Column:

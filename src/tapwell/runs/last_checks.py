@@ -1,6 +1,7 @@
 """What only the whole of a run's rows can show, checked before any is stored."""
 
 from collections.abc import Sequence
+from datetime import date
 
 from tapwell.destinations.adapter import Session
 from tapwell.destinations.state import TableState
@@ -54,31 +55,34 @@ class Overlap:
         )
 
 
-def refuse_emptying(session: Session, agenda: Agenda, state: TableState, stage: Stage, receipt: Receipt) -> None:
-    """A parent may well have no children, so this guards only tables that have no parent."""
+def refuse_emptying(session: Session, agenda: Agenda, state: TableState, stage: Stage, receipt: Receipt) -> list[date]:
+    """Returns the earlier periods that came back empty and must stay: an API may stop serving an old month.
+
+    A parent may well have no children, so this guards only tables that have no parent.
+    """
     plan = agenda.plan
-    replaces = plan.mode == "replace" or (agenda.options.is_full and plan.mode != "append")
-    if (
-        not replaces
-        or not state.columns
-        or plan.parent
-        or receipt.filtered
-        or (plan.allow_empty and not stage.rejected_count)
-    ):
-        return
-    condition, what = "true", str(plan.name)
-    if plan.history:
-        filled = {text for array in stage.values(PERIOD) for text in array.unique().to_pylist()}
-        empty = [str(period) for period in agenda.periods if str(period) not in filled]
-        if not empty or all(column.keys != PERIOD for column in state.columns):
-            return
-        condition, what = "_period IN ('{}')".format("', '".join(empty)), f"{plan.name} for {', '.join(empty[:3])}"
-    elif stage.count:
-        return
-    if not session.execute(f"SELECT 1 FROM {plan.name.sql} WHERE {condition} LIMIT 1"):
-        return
+    is_allowed = plan.parent or receipt.filtered or (plan.allow_empty and not stage.rejected_count)
+    if is_allowed or not state.columns:
+        return []
+    if agenda.replaces_everything:
+        if not stage.count and session.execute(f"SELECT 1 FROM {plan.name.sql} LIMIT 1"):
+            raise _emptying(stage, str(plan.name))
+        return []
+    if not plan.history or all(column.keys != PERIOD for column in state.columns):
+        return []
+    filled = {text for array in stage.values(PERIOD) for text in array.unique().to_pylist()}
+    empty = [period for period in agenda.periods if str(period) not in filled]
+    stored = {period for (period,) in session.execute(f"SELECT DISTINCT _period FROM {plan.name.sql}")} if empty else ()
+    spared = [period for period in empty if period in stored]
+    if agenda.periods[-1] in spared:
+        raise _emptying(stage, f"{plan.name} for {agenda.periods[-1]}")
+    receipt.notes += [f"The API gave no rows for {period}, so its stored rows were kept." for period in spared]
+    return spared
+
+
+def _emptying(stage: Stage, what: str) -> Unloadable:
     if rejected := next(filter(None, stage.rejected()), None):
         cause = f"No row could be loaded, so {what} was kept as it is. The first: {rejected[0].reason}"
-        raise Unloadable("empty-result", cause, "Check the definition against `tapwell preview`.")
+        return Unloadable("empty-result", cause, "Check the definition against `tapwell preview`.")
     cause = f"The API gave no rows, but {what} has some. It was kept as it is."
-    raise Unloadable("empty-result", cause, "If it may really become empty, add `allow_empty: true`.")
+    return Unloadable("empty-result", cause, "If it may really become empty, add `allow_empty: true`.")

@@ -67,7 +67,7 @@ def has_values(parent: Parent, row: ParentRow) -> bool:
     def is_there(keys: Keys) -> bool:
         return Path("", tuple(Key(key, quoted=True) for key in keys)).find(row.record) not in (None, "", MISSING)
 
-    return all(map(is_there, parent.places_in_path)) and (not parent.places or any(map(is_there, parent.places)))
+    return all(map(is_there, parent.places_in_path)) and any(map(is_there, parent.places_in_request))
 
 
 def read_parents(session: Session, child: TablePlan, seen_at: datetime | None) -> Parents:
@@ -87,9 +87,15 @@ def read_parents(session: Session, child: TablePlan, seen_at: datetime | None) -
     if not identity:
         raise DefinitionError("key-missing", f"{table} has no `key` to link its children by.", "Add one.")
     links = [column.renamed(link_name(column)) for column in identity]
+    names, rows = ", ".join(quote(column.name) for column in identity), table.sql
+    # Only a parent's latest version counts.
+    if parent.plan.history and PERIOD in by_keys:
+        rows = f"(SELECT * FROM {rows} WHERE _period = (SELECT max(_period) FROM {rows}))"
+    elif parent.plan.mode == "append":
+        rows = f"(SELECT DISTINCT ON ({names}) * FROM {rows} ORDER BY {names}, rowid DESC)"
     selected = [f"{quote(column.name)} AS {quote(link.name)}" for column, link in zip(identity, links, strict=True)]
     conditions = [f"({parent.where or 'true'}\n)", *(f"{quote(column.name)} IS NOT NULL" for column in identity)]
-    every = _query(session, child, f"SELECT DISTINCT {', '.join(selected)} FROM {table.sql}", conditions)
+    every = _query(session, child, f"SELECT DISTINCT {', '.join(selected)} FROM {rows}", conditions)
 
     selected += [f"{quote(column.name)} AS {quote(chr(1) + column.name)}" for column in dict.fromkeys(places.values())]
     if SYNCED_AT in by_keys:
@@ -98,9 +104,8 @@ def read_parents(session: Session, child: TablePlan, seen_at: datetime | None) -
         conditions.append(f"_synced_at > TIMESTAMPTZ '{seen_at}'")
     if DELETED_AT in by_keys:
         conditions.append("_deleted_at IS NULL")
-    names = ", ".join(quote(column.name) for column in identity)
     chosen = _query(
-        session, child, f"SELECT DISTINCT ON ({names}) {', '.join(selected)} FROM {table.sql}", conditions, names
+        session, child, f"SELECT DISTINCT ON ({names}) {', '.join(selected)} FROM {rows}", conditions, names
     )
     return Parents(links, every, chosen, places, not is_partial, state.synced_at)
 

@@ -57,8 +57,9 @@ class Shaping:
 class Parent:
     plan: "TablePlan"
     where: str | None
-    # The places of the parent's records that templates use, and those of them that are in the path.
+    # The places of the parent's records that templates use: anywhere, in the request, and in its path.
     places: Sequence[tuple[str, ...]]
+    places_in_request: Sequence[tuple[str, ...]]
     places_in_path: Sequence[tuple[str, ...]]
 
 
@@ -99,6 +100,10 @@ class TablePlan:
     def keeps_unread_rows(self) -> bool:
         """Whether a run may leave rows that it did not read, so that children need be read only for the others."""
         return bool(self.incremental or (self.parent and self.parent.plan.keeps_unread_rows))
+
+    @property
+    def kept_by(self) -> str:
+        return self.history.every if self.history else self.mode
 
     @property
     def lineage(self) -> list["TablePlan"]:

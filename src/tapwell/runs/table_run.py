@@ -31,6 +31,9 @@ from tapwell.sources.client import Client
 from tapwell.sources.paging.progress import PagingFault, ReadAgain
 from tapwell.store.run_log import RunLog
 
+# Tables of one sync take turns at the database all the time, which is not worth a word.
+_SILENT_WAITS = 6
+
 Result = TypeVar("Result")
 
 
@@ -92,11 +95,11 @@ class TableRun:
         self._workplace, self._options, self._sample_of = workplace, options, sample_of
         self._reporter = Reporter(self.receipt, plan.connection.mask, watcher)
         self._cancelled = threading.Event()
-        self._announce_once = cache(self._reporter.announce)
+        self._destination_waits = 0
 
     async def run(self, client: Client, parent_run: "TableRun | None") -> None:
         self.receipt.started_at = datetime.now(UTC)
-        on_wait = partial(self._announce_once, "Waiting for another run of this table.")
+        on_wait = cache(partial(self._reporter.announce, "Waiting for another run of this table."))
         async with holding(self._workplace.table_lock(self.plan.name), on_wait):
             try:
                 with named_errors(self.plan):
@@ -189,7 +192,9 @@ class TableRun:
 
     def _wait_for_destination(self) -> None:
         self._stop_if_cancelled()
-        self._announce_once("Waiting for the database, which is in use.")
+        self._destination_waits += 1
+        if self._destination_waits == _SILENT_WAITS:
+            self._reporter.announce("Waiting for the database, which is in use.")
 
     def _stop_if_cancelled(self) -> None:
         if self._cancelled.is_set():

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import pyarrow as pa
 from msgspec.structs import replace
 
+from tapwell.core.errors import DestinationError
 from tapwell.core.places import spell
 from tapwell.destinations.adapter import Session, TableName, arrays_of
 from tapwell.destinations.load import Scope, drop_columns, fit_table, replace_rows
@@ -70,11 +71,23 @@ class Target:
         return [column for column in columns if column.keys in wanted]
 
     def fit(self, columns: Sequence[Column], key: Sequence[Column]) -> None:
+        """`key` holds the columns by which stored rows are matched with new ones, if they are."""
         before = list(self._columns.values())
+        self._refuse_new_key([column.name for column in key if column.name not in self._columns])
         self.changes += fit_table(
             self._session, self._table, before, columns, keep_values=not self.is_rewritten, matched_by=key
         )
         self._columns |= {column.name: column for column in columns}
+
+    def _refuse_new_key(self, names: list[str]) -> None:
+        if not names or self.is_rewritten or not self._state.columns:
+            return
+        if self._session.execute(f"SELECT 1 FROM {self._table.sql} LIMIT 1"):
+            raise DestinationError(
+                "key-changed",
+                f"The key now has the column {names[0]}, which the stored rows of {self._table} lack. They would be doubled.",
+                "Run once with `--full`. An `append` table is never rewritten: undo the change, or drop the table.",
+            )
 
     def load(
         self,
