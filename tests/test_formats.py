@@ -93,7 +93,12 @@ def test_a_ragged_or_misencoded_row_is_set_aside_with_its_line(desk, load):
     [
         ('a,b\n1,"open\n2,3\n', "text/csv", None),
         ("<!DOCTYPE html><html>Sign in</html>", "text/html", "csv"),
-        ('{"error": "quota"}', "application/json", "csv"),
+        ('{"error": "quota"}', "text/plain", "csv"),
+        ("Error: quota exceeded", "text/plain", "csv"),
+        ("name\nSmith, John\nDoe, Jane\n", "text/csv", None),
+        ("a,b\n1,2\n", "text/csv; charset=utf8mb4", None),
+        ("a,b\n1,2\n".encode("utf-16")[:-1], "text/csv", None),
+        ("<Envelope><Body><Fault><faultstring>no</faultstring></Fault></Body></Envelope>", "text/xml", None),
         ('{"error": "quota"}\n', "application/json", "jsonl"),
         ('{"id": 1}\n{"id": ', "application/x-ndjson", None),
         ("<r><row><id>1</id></row><row>", "text/xml", None),
@@ -161,6 +166,56 @@ def test_xml_and_csv_are_paged(api, desk):
     api.serve_pages(["id\n1\n2\n", "id\n3\n"], past_the_end="id\n")
     desk.define(format="csv", paging={"type": "page", "param": "page"})
     assert (desk.sync().rows, desk.ids()) == (3, [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("body", "format", "rows"),
+    [
+        ("id,,\n1,a,b\n", {}, [{"id": 1, "column_2": "a", "column_3": "b"}]),
+        ("Report\nid,name\n1,a\n", {}, [{"id": 1, "name": "a"}]),
+        ("Report\nfirst,last\na,b\n", {"skip": 1}, [{"first": "a", "last": "b"}]),
+        ("tags\na|b\nc|d\n", {"delimiter": ","}, [{"tags": "a|b"}, {"tags": "c|d"}]),
+    ],
+)
+def test_a_title_is_told_from_a_header(desk, load, body, format, rows):
+    load(body, "text/csv", format={"type": "csv"} | format)
+
+    assert desk.rows() == rows
+
+
+def test_csv_names_that_are_spelled_alike_keep_their_columns_in_any_order(desk, load):
+    load("Price ($),Price (€)\n1,2\n", "text/csv", mode="append")
+    load("Price (€),Price ($)\n2,1\n", "text/csv", mode="append")
+
+    assert desk.rows() == [{"price": 1, "price_2": 2}] * 2
+
+
+SETTINGS = "<r>" + "<settings><setting>a</setting><id>1</id></settings>" * 2 + "</r>"
+
+
+@pytest.mark.parametrize(
+    ("body", "place", "rows"),
+    [
+        ("<ids><id>1</id><id>2</id></ids>", None, [{"value": 1}, {"value": 2}]),
+        ("<UserResponse><id>1</id><name>é</name></UserResponse>", None, [{"id": 1, "name": "é"}]),
+        ("<orders><count>0</count></orders>", None, []),
+        ("<r><items><count>1</count><item><id>1</id></item></items></r>", "items", [{"id": 1}]),
+        ('<r xmlns:a="a" xmlns:b="b"><i a:id="1" b:id="2"/></r>', None, [{"a_id": 1, "b_id": 2}]),
+        ("<r><i><d>Hello <b>big</b> world</d></i></r>", None, [{"d__b": "big", "d__text": "Hello big world"}]),
+        (SETTINGS, "settings[*]", [{"setting": "a", "id": 1}] * 2),
+        (SETTINGS, "settings", "rows-not-found"),
+        ("<r><v>1</v><v>2</v></r>", None, "rows-not-found"),
+        ("<r><items><item>1</item></items></r>", "items.itme", "rows-not-found"),
+    ],
+)
+def test_xml_rows_are_found_or_the_run_says_that_it_cannot_tell(desk, load, body, place, rows):
+    error = load(body, "text/xml; charset=utf8", rows=place).error
+
+    assert (error.code if error else desk.rows()) == rows
+
+
+def test_rows_in_json_lines_is_not_ignored(load):
+    assert load('{"data": [{"id": 1}]}\n', "application/jsonl", rows="data").error.code == "rows-not-found"
 
 
 LONG = {

@@ -90,8 +90,8 @@ import json
 def unwrap(response):
     return response.body.removeprefix(b")]}'")
 
-def tidy(row):
-    if row["id"] == 2:
+def tidy(row, unwanted=2):
+    if row["id"] == unwanted:
         return None
     return [row | {"double": row["n"] * 2.0}, {"id": 9}] if row["id"] == 1 else row
 """,

@@ -71,7 +71,9 @@ def test_one_clean_run_makes_the_table_equal_the_server(api, desk, mode, seed, p
         else:
             desk.sync(raise_on_failure=False)
     model.is_busy = False
-    desk.sync(full=mode == "merge")
+    # A run that resumes is the second half of one during which rows changed, so it is not yet the clean one.
+    if desk.sync(full=mode == "merge").resumed_rows:
+        desk.sync(full=mode == "merge")
 
     stored = desk.query("from api.items order by id")
     if mode == "incremental":

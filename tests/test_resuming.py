@@ -42,7 +42,7 @@ def journal(desk):
 
 
 @pytest.mark.parametrize("table", [CHAIN, OFFSET])
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_a_kill_half_way_loses_and_repeats_nothing(api, desk, table, stop):
     desk.load({"id": -1}, mode="append")
     feed = Feed(api, api.hang)

@@ -60,6 +60,24 @@ def test_rules_are_tried_in_their_order(api, desk):
     assert (receipt.status, receipt.rows, receipt.retries) == ("succeeded", 0, 1)
 
 
+@pytest.mark.parametrize("rule", ["empty_when", "stop_when"])
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_rule_on_the_body_does_not_take_an_outage_for_the_end(api, desk, rule, status):
+    api.serve_in_turn(Reply({"state": "down"}, status), {"state": "ok", "data": records(1)})
+    desk.define(rows="data", **{rule: "state!=ok"})
+
+    assert desk.sync().rows == 1
+
+
+def test_an_empty_value_may_stand_in_a_paths_query(api, desk):
+    api.serve(records(1))
+    desk.define(path="/items?a={{ '' }}&b={{ 'c&d' }}")
+
+    desk.sync()
+
+    assert api.seen[0].target == "/items?a=&b=c%26d"
+
+
 def test_rules_see_into_xml(api, desk):
     api.serve(Reply("<r><fault><code>7</code></fault></r>", 500, {"Content-Type": "text/xml"}))
     desk.define(empty_when="fault.code=7")
@@ -74,7 +92,7 @@ def test_date_macros_stand_in_params_and_headers_but_not_in_a_body(api, desk):
         "b": "$start_of_month..$end_of_month",
         "c": "$d-3",
         "d": "$d-40T00:00",
-        "e": "$tokens",
+        "e": "$tokenId",
     }
     desk.define(params=params, headers={"X-Day": "on $d-1"}, body={"query": "q($current_day: Date)"})
 
@@ -86,7 +104,7 @@ def test_date_macros_stand_in_params_and_headers_but_not_in_a_body(api, desk):
         "2024-02-01..2024-02-29",
         "2024-01-30",
         "2023-12-24T00:00",
-        "$tokens",
+        "$tokenId",
     ]
     assert (seen.headers["X-Day"], seen.json) == ("on 2024-02-01", {"query": "q($current_day: Date)"})
 

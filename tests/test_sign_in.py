@@ -77,6 +77,36 @@ def test_a_fresh_token_that_is_refused_at_once_ends_the_run(api, desk):
     assert ({receipt.error.code for receipt in receipts}, gate.issued) == ({"access-denied"}, 1)
 
 
+def test_a_table_that_is_always_refused_does_not_sign_in_without_end(api, desk):
+    gate = Gate(api)
+    api.serve(Reply({}, 401), "/forbidden")
+    desk.define(
+        {"auth": LOGIN, "concurrency": 1}, {"items": PAGED | {"path": "/items"}, "other": {"path": "/forbidden"}}
+    )
+
+    statuses = [receipt.status for receipt in desk.project.sync(raise_on_failure=False)]
+
+    assert (statuses, gate.issued <= 4) == (["succeeded", "failed"], True)
+
+
+def test_a_stop_during_a_renewal_waits_for_the_new_refresh_token(api, desk):
+    gate = Gate(api)
+
+    def stop_it_and_answer_late(seen):
+        process.terminate()
+        api.released.wait(0.5)
+        return gate.grant(seen)
+
+    api.serve(stop_it_and_answer_late, "/token")
+    desk.define({"auth": REFRESH}, rows="data", paging="none")
+    process = desk.start("sync")
+    assert finish(process).status != 0
+    api.serve(gate.grant, "/token")
+    gate.left = 0
+
+    assert (desk.sync().rows, gate.issued) == (5, 2)
+
+
 def test_a_wrong_password_is_tried_once_and_not_shown(api, desk):
     api.serve(lambda seen: Reply({"error": f"no such login: {seen.body.decode()}"}, 401), "/token")
     desk.define({"auth": LOGIN}, {name: {"path": "/items"} for name in "abcdef"})
@@ -190,6 +220,7 @@ def test_the_jwt_bearer_grant_signs_its_assertion(api, desk):
     [
         ({"id_token": "no", "data": {"accessToken": "yes"}}, None),
         ({"token_type": "bearer", "refresh_token": "no", "result": {"sessionToken": "yes"}}, None),
+        ([{"token": "yes"}], None),
         ({"access_token": "no", "session": {"id": "yes"}}, "session.id"),
         (Reply({}, headers={"X-Auth": "yes"}), "header.X-Auth"),
         (Reply("yes\n", headers={"Content-Type": "text/plain"}), "."),
@@ -261,16 +292,25 @@ def test_a_planted_secret_is_found_nowhere(api, desk):
 
     def items(seen):
         if "page" not in seen.query:
-            return Reply([{"id": 1}, {"no": "key"}], headers={"Link": f"<{seen.target}&page=2>; rel=next"})
+            return Reply(
+                [{"id": 1, "self": seen.target}, {"no": planted["key"]}],
+                headers={"Link": f"<{seen.target}&page=2>; rel=next"},
+            )
         echo = {"target": seen.target, "headers": dict(seen.headers), "form": api.seen[0].body.decode()}
         return Reply(echo, 500) if failing else []
 
     api.serve(
-        {"access_token": "PLANTED-access", "refresh_token": "PLANTED-refresh-1", "id_token": "PLANTED-id"}, "/token"
+        {"access_token": "PLANTED-access", "refresh_token": "PLANTED-refresh-1", "sessionId": "PLANTED-session"},
+        "/token",
     )
     api.serve(items)
     auth = REFRESH | {"client_secret": "{{ secret.client }}", "refresh_token": "{{ secret.first }}"}
-    desk.define({"auth": auth}, params={"key": "{{ secret.key }}", "t": "$token"}, paging="link", key="id")
+    desk.define(
+        {"auth": auth},
+        params={"key": "{{ secret.key }}", "t": "$token", "s": "{{ auth.sessionId }}"},
+        paging="link",
+        key="id",
+    )
 
     for _ in ("while the stage is there", "once the table is"):
         verbs = [
@@ -282,7 +322,11 @@ def test_a_planted_secret_is_found_nowhere(api, desk):
             ["secret", "list"],
         ]
         told += [desk.cli(*verb) for verb in [*verbs, ["state", "show", "api.items"]]]
-        stored = desk.query("from _tapwell.tables") if not failing else []
+        stored = (
+            [desk.query(f"select columns(*)::text from {name}") for name in ("api.items", "_tapwell.rejected")]
+            if not failing
+            else []
+        )
         text = "".join(result.out + result.err for result in told) + json.dumps(stored)
         for form in ("PLANTED", "UExBTlRF", "BMQU5URU", "QTEFOVEVE", b"PLANTED".hex()):
             assert (form in text, desk.files_holding(form)) == (False, [])

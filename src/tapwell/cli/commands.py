@@ -1,6 +1,7 @@
 """The verbs. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import gc
+import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -204,6 +205,8 @@ app.add_typer(keeping.state, name="state")
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    # So a service manager's stop, like Ctrl-C, lets a token renewal finish and closes the receipts.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports make many objects and no garbage. Collecting them, then and at exit, is a sixth of a small sync.
     gc.set_threshold(200_000)
     try:

@@ -49,6 +49,7 @@ def _segment(text: str) -> str:
 _ESCAPES: dict[Within, Callable[[str], str]] = {
     "text": str,
     "path": _segment,
+    "query": lambda text: quote(text, safe=""),
     "json": lambda text: encode_json(text).decode()[1:-1],
     "xml": html.escape,
 }
@@ -90,13 +91,14 @@ def _guarded(node: nodes.Expr) -> nodes.Expr:
 
 class _Spelling(NodeTransformer):
     def __init__(self, within: Within) -> None:
-        self._within = nodes.Const(within)
+        self._within = within
 
     def visit_Output(self, output: nodes.Output) -> nodes.Output:
-        output.nodes = [
-            part if isinstance(part, nodes.TemplateData) else _filtered(_guarded(part), "_spelled", self._within)
-            for part in output.nodes
-        ]
+        for index, part in enumerate(output.nodes):
+            if not isinstance(part, nodes.TemplateData):
+                output.nodes[index] = _filtered(_guarded(part), "_spelled", nodes.Const(self._within))
+            elif self._within == "path" and "?" in part.data:
+                self._within = "query"
         return output
 
 

@@ -10,7 +10,10 @@ _DOLLARS = {
     "end_of_month": "today | end_of_month",
 }
 _PAGING_MACRO = re.compile(rf"\{{\{{\s*\$({'|'.join(_PAGING)})\s*\}}\}}")
-_DOLLAR_MACRO = re.compile(rf"\{{\{{.*?\}}\}}|\$(?:({'|'.join(_DOLLARS)})|d-(\d{{1,5}}))(?![a-z0-9_])", re.DOTALL)
+# A macro ends where its word does, but the `T` of a time may follow a day.
+_DOLLAR_MACRO = re.compile(
+    rf"\{{\{{.*?\}}\}}|\$(?:({'|'.join(_DOLLARS)})|d-(\d{{1,5}}))(?![a-z0-9_]|[A-SU-Z]|T[A-Za-z])", re.DOTALL
+)
 
 
 def translate(text: str, *, with_dollars: bool) -> str:

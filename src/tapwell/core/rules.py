@@ -13,6 +13,7 @@ from tapwell.core.templates import to_text
 # Given a place as it is written, returns the values there: several through a [*], and none if it is absent.
 Lookup = Callable[[str], Sequence[Any]]
 
+STATUS = ("code", "header.httpCode")
 _CONDITION = re.compile(
     r"""\s*(?P<place>(?:\["(?:[^"\\]|\\.)*"\]|[^\s=!])+)
     (?:\s+(?P<exists>exists)|\s*(?P<sign>!?=)\s*(?:regex\((?P<quote>['"])(?P<regex>.*?)(?P=quote)\)|(?P<value>.*?)))
@@ -52,6 +53,11 @@ class Rules:
     @property
     def places(self) -> set[str]:
         return {condition.place for _, conditions in self.rules for condition in conditions}
+
+    @property
+    def on_status(self) -> "Rules":
+        """Those that test the HTTP status."""
+        return Rules(tuple(rule for rule in self.rules if any(each.place in STATUS for each in rule[1])))
 
     def match(self, lookup: Lookup) -> str | None:
         """The first rule that holds, as it was written."""

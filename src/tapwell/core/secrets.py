@@ -14,6 +14,8 @@ from tapwell.core.errors import DefinitionError, TapwellError
 
 # Masking anything shorter would garble messages and, by the gaps, give the secret away.
 SHORTEST_MASKED = 3
+# A shorter one might turn up in data by chance.
+SHORTEST_MASKED_IN_ROWS = 12
 # What stays as it is in a URL that a user or a server wrote.
 URL_MARKS = "%/:?#[]@!$&'()*+,;=|{}^`\\~"
 
@@ -35,6 +37,8 @@ class Mask:
     def __init__(self) -> None:
         self._forms: dict[str, None] = {}
         self._pattern: re.Pattern[str] | None = None
+        self._credentials: set[str] = set()
+        self.forms_in_rows: list[bytes] = []
 
     def add(self, value: str) -> Secret:
         if len(value) >= SHORTEST_MASKED and value not in self._forms:
@@ -43,6 +47,15 @@ class Mask:
             self._forms = self._forms | dict.fromkeys(forms)
             self._pattern = None
         return Secret(value)
+
+    def add_credential(self, value: str) -> None:
+        """It is also kept out of rows. Other secrets, such as an account's address, may rightly be in the data."""
+        self.add(value)
+        if len(value) >= SHORTEST_MASKED_IN_ROWS and not value.isdigit() and value not in self._credentials:
+            self._credentials.add(value)
+            forms = {form for spelled in (value, *_url_forms_of(value)) for form in _json_forms_of(spelled)}
+            known = {*self.forms_in_rows, *(form.encode(errors="replace") for form in forms)}
+            self.forms_in_rows = sorted(known, key=len, reverse=True)
 
     def _finder(self) -> re.Pattern[str]:
         if self._pattern is None:
@@ -74,28 +87,22 @@ def _mark(form: str) -> str:
     return f"\0secret:{hashlib.sha256(form.encode(errors='surrogateescape')).hexdigest()[:8]}\0"
 
 
+def _json_forms_of(value: str) -> list[str]:
+    escaped = [json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]]
+    return [*escaped, *(form.replace("/", "\\/") for form in escaped)]
+
+
+def _url_forms_of(value: str) -> list[str]:
+    data = value.encode(errors="surrogateescape")
+    quoted = [quote_plus(data), *(quote(data, safe=safe) for safe in ("", "/", "/?:@!$'()*,", URL_MARKS))]
+    lowered = (re.sub("%..", lambda match: match[0].lower(), form) for form in quoted)
+    return [*quoted, *lowered, *(quote(form, safe="") for form in quoted)]
+
+
 def _forms_of(value: str) -> list[str]:
     data = value.encode(errors="surrogateescape")
-    quoted = [
-        quote(data, safe=""),
-        quote(data),
-        quote_plus(data),
-        quote(data, safe="/?:@!$'()*,"),
-        quote(data, safe=URL_MARKS),
-    ]
-    escaped = [json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]]
-    return [
-        value,
-        *quoted,
-        *(re.sub("%..", lambda match: match[0].lower(), form) for form in quoted),
-        *(quote(form, safe="") for form in quoted),
-        *escaped,
-        *(form.replace("/", "\\/") for form in escaped),
-        repr(value)[1:-1],
-        html.escape(value),
-        base64.b64encode(data).decode().rstrip("="),
-        base64.urlsafe_b64encode(data).decode().rstrip("="),
-    ]
+    packed = (encode(data).decode().rstrip("=") for encode in (base64.b64encode, base64.urlsafe_b64encode))
+    return [value, *_url_forms_of(value), *_json_forms_of(value), repr(value)[1:-1], html.escape(value), *packed]
 
 
 class Secrets:

@@ -12,7 +12,7 @@ from tapwell.core.errors import DefinitionError, KeyPath
 from tapwell.core.macros import translate
 
 # What the text around an expression is, which decides how its value is escaped.
-Within = Literal["text", "path", "json", "xml"]
+Within = Literal["text", "path", "query", "json", "xml"]
 Context = Mapping[str, Any]
 Render = Callable[[Context], Any]
 

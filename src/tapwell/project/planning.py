@@ -1,6 +1,7 @@
 """From a table's settings to a plan that can run. Every mistake is found here, before any request."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -16,7 +17,7 @@ from tapwell.project.source import Table
 from tapwell.runs.agenda import window_names
 from tapwell.runs.incremental import Window
 from tapwell.runs.plan import Digests, Parent, TablePlan, clock_names
-from tapwell.sources.auth.grant import Renewing
+from tapwell.sources.auth.grant import Renewing, names_a_credential
 from tapwell.sources.client import Handling
 from tapwell.sources.endpoint import Endpoint, RequestTemplate
 from tapwell.sources.page import PageReader
@@ -105,8 +106,12 @@ class Planner:
         for at, holder in holders.items():
             for name, value in getattr(holder, key).items():
                 merged[fold(name)] = name, (template := Template(value, (*at, name), with_dollars=True))
-                if key == "headers" and name.lower() == "authorization" and not template.names:
-                    self._connector.connection.mask.add(to_text(value).split(" ")[-1])
+                is_fixed = template.names <= self._connector.names.keys()
+                if names_a_credential(name) and ("secret" in template.names or key == "headers") and is_fixed:
+                    text = to_text(template.render(self._connector.names))
+                    self._connector.connection.mask.add_credential(
+                        re.sub(r"^[\w-]+ ", "", text) if key == "headers" else text
+                    )
         return dict(merged.values())
 
     def _endpoint(self, table: Table, number: int) -> Endpoint:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Raw
 
+from tapwell.core.secrets import Mask
 from tapwell.records.bulk import BulkReader, BulkReading, as_arrow
 from tapwell.records.careful import CarefulReading, IsList, TooWide, compact
 from tapwell.records.kinds import Kind
@@ -64,7 +65,10 @@ class Reshaped(Exception):
 class Shaper:
     """`draft` may run in several threads at once. `finish` must be called in the order of the rows."""
 
-    def __init__(self, shape: Field, recipe: Recipe, *, stored: Collection[Keys] = ()) -> None:
+    def __init__(
+        self, shape: Field, recipe: Recipe, *, stored: Collection[Keys] = (), mask: Mask | None = None
+    ) -> None:
+        self._mask = mask or Mask()
         self.shape = shape
         self.has_rows = False
         self._recipe = recipe
@@ -73,10 +77,16 @@ class Shaper:
 
     def unreadable(self, rejections: Sequence[Rejection], walk: str) -> list[Rejection]:
         withholds = self._recipe.withholds_fields
-        return [Rejection(each.reason, _WITHHELD if withholds else each.raw, walk) for each in rejections]
+        return [
+            Rejection(each.reason, _WITHHELD if withholds else self._mask.hide(each.raw), walk) for each in rejections
+        ]
 
     def draft(self, rows: Sequence[Raw], sources: Sequence[Provenance], typing: Typing) -> Draft:
-        lines, rejected = b"\n".join(rows), []
+        lines, rejected, masked = b"\n".join(rows), [], 0
+        for form in self._mask.forms_in_rows:  # Rows may link to themselves, with the request's key.
+            if count := lines.count(form):
+                rows = [Raw(bytes(row).replace(form, b"***")) for row in rows]
+                lines, masked = b"\n".join(rows), masked + count
         if not _is_utf8(lines):
             bad = {index for index, row in enumerate(rows) if not _is_utf8(bytes(row))}
             for index in sorted(bad):
@@ -88,6 +98,7 @@ class Shaper:
         tagged = [pick.keys for pick in self._recipe.picks if pick.path is None]
         tags: dict[Keys, list[Token]] = {keys: [source.tags[keys] for source in sources] for keys in tagged}
         prepared = prepare(self._recipe, rows, tags, typing)
+        prepared.repairs += Counter({"credential stored as ***": masked})
         if prepared.faults:
             faults = sorted(prepared.faults.items())
             rejected += [_rejection(reason, prepared.shown[index], sources[index].walk) for index, reason in faults]

@@ -52,7 +52,12 @@ class Reading:
             stage,
             reporter,
         )
-        shaper = Shaper(stage.shape, recipe_of(agenda), stored=[column.keys for column in state.columns])
+        shaper = Shaper(
+            stage.shape,
+            recipe_of(agenda),
+            stored=[column.keys for column in state.columns],
+            mask=client.connection.mask,
+        )
         shaper.has_rows = stage.count > 0
         self._intake = Intake(stage, shaper)
         self._saved = dict(stage.walks)

@@ -85,7 +85,7 @@ class Target:
         if self._session.execute(f"SELECT 1 FROM {self._table.sql} LIMIT 1"):
             raise DestinationError(
                 "key-changed",
-                f"The key now has the column {names[0]}, which the stored rows of {self._table} lack. They would be doubled.",
+                f"The key now has the column {names[0]}, which stored rows lack. They would be doubled.",
                 "Run once with `--full`. An `append` table is never rewritten: undo the change, or drop the table.",
             )
 

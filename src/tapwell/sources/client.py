@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 MAX_REDIRECTS = 10
 # How often one request may find its token expired. It takes several where a token is good for only a few requests.
 _MOST_EXPIRIES = 10
+_MOST_LONE_REFUSALS = 2
 _LONGEST_SILENT_WAIT_SECONDS = 5
 # Any other header may be a credential under a name that we do not know.
 _HARMLESS_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
@@ -148,6 +149,7 @@ class Client:
         self, build: Callable[[Context], tuple[Request, Origin]], handling: Handling, tally: Tally, *, is_retry: bool
     ) -> Response:
         sign_in, send = self.connection.sign_in, partial(self.send_sign_in, tally)
+        lone_refusals = 0
         for expiries in range(_MOST_EXPIRIES):
             lease = await self.signer.lease(send)
 
@@ -167,7 +169,13 @@ class Client:
                 lease.is_unproven &= has_expired
             if not has_expired:
                 return response
-            if not await self.signer.replace(lease, send):
+            lease.refusals += 1
+            # A request that is the only one to be refused, token after token, lacks a right that no token will bring.
+            has_other_token, lone_refusals = (
+                await self.signer.replace(lease, send),
+                lone_refusals + (lease.refusals == 1),
+            )
+            if not has_other_token or lone_refusals > _MOST_LONE_REFUSALS:
                 break
         cause = f"A new token was refused at once: {response.explanation}"
         raise Refused("access-denied", cause, "Check `scopes`, `expired_when` and the account's rights.", 401)
@@ -175,11 +183,16 @@ class Client:
     def _judge(self, response: Response, handling: Handling) -> Verdict:
         if handling.retry_when.match(response.lookup):
             raise _Passing(response, is_throttle=True)
-        if handling.empty_when.match(response.lookup):
+        # A rule about the body was not written for a throttle or a gateway's page, which must not end a table.
+        is_outage = is_throttle(response.status, response.headers) or response.status in (502, 503, 504)
+        empty_when, stop_when = (
+            rules.on_status if is_outage else rules for rules in (handling.empty_when, handling.stop_when)
+        )
+        if empty_when.match(response.lookup):
             return "empty"
         if rule := handling.fail_when.match(response.lookup):
             raise SourceError("rule-matched", response.explanation, f"That matches `{rule}` in `fail_when`.")
-        if handling.stop_when.match(response.lookup):
+        if stop_when.match(response.lookup):
             return "last"
         _refuse_passing_failure(response)
         if response.status >= 300:

@@ -73,7 +73,8 @@ _decode = msgspec.json.Decoder(float_hook=_number).decode
 class Hook:
     def __init__(self, function: Callable[..., Any], context: HookContext, *, arguments: int) -> None:
         self._function = function
-        self._more = [context] if len(inspect.signature(function).parameters) > arguments else []
+        required = [each for each in inspect.signature(function).parameters.values() if each.default is each.empty]
+        self._more = [context] if len(required) > arguments else []
 
     def call(self, *arguments: Any, then: Callable[[Any], Result]) -> Result:
         """`then` takes the result, so that a result of the wrong kind is also told as the hook's fault."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 import zlib
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
@@ -133,7 +134,7 @@ class PageReader:
             start[:1] == b"<" and "html" in response.content_type and format.type != "xml"
         ):
             raise response.garbled("an HTML page")
-        if format.type == "csv" and start[:1] in (b"{", b"[") and response.content_type.endswith("json"):
+        if format.type == "csv" and re.match(rb'\[?\s*\{\s*"', start):
             raise SourceError("error-body", f"CSV was expected, but {response.explanation}", "Mend what the API names.")
         page = Page(response, Document(b"null"))
         pieces = self._pieces(page, format.read(response.open(), response.charset, self.rows_at and self.rows_at.path))

@@ -15,6 +15,7 @@ from multidict import CIMultiDictProxy
 
 from tapwell.core.errors import SourceError, SourceUnavailable
 from tapwell.core.places import MISSING, Path, ResponsePlace
+from tapwell.core.rules import STATUS
 from tapwell.core.secrets import Mask
 from tapwell.records.document import Document, NotJson, to_python
 from tapwell.records.formats.reading import Unreadable
@@ -83,7 +84,7 @@ class Response:
         return dict(parse_qsl(text)) if self.content_type.endswith("urlencoded") else text
 
     def lookup(self, place: str) -> list[Any]:
-        if place in ("code", "header.httpCode"):
+        if place in STATUS:
             return [self.status]
         parsed = ResponsePlace.parse(place)
         if parsed.area == "header":

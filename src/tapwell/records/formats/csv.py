@@ -4,7 +4,7 @@ import codecs
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Annotated, Literal
 
@@ -43,7 +43,10 @@ class Csv(Settings):
     """Values between delimiters. An empty one is null, and `""` is empty text."""
 
     type: Literal["csv"]
-    header: bool = Field(True, description="Whether the first row names the columns. Title rows above it are skipped.")
+    header: bool = Field(True, description="Whether the first row names the columns.")
+    skip: Annotated[int, Field(ge=0, le=_SAMPLE_LINES // 4)] | None = Field(
+        None, description="How many filled rows stand above the header. Left out: those that are plainly a title."
+    )
     names: list[Text] = Field([], description="The columns' names. With no header and none: `column_1` and so on.")
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = Field(
         None, description="Left out: whichever of `,`, `;`, tab and `|` the text is divided by."
@@ -72,11 +75,14 @@ class Csv(Settings):
 
     def _names(self, head: list["_Record"]) -> tuple[list[str], list["_Record"]]:
         """The columns' names, and the records below the header."""
+        head = head[self.skip or 0 :]
         if not head:
             return [], []
         if not self.header:
             return _unique(self.names or [None] * _usual_width(cells for _, cells, _ in head)), head
-        start = _find_header([cells for _, cells, _ in head])
+        if len(head) == len(head[0][1]) == 1 and re.search(r"[:.!]( |$)| .* ", head[0][2].strip()):
+            raise Unreadable("a line of text in place of CSV. If it means no rows, add an `empty_when` rule on `body`")
+        start = _find_header(head) if self.skip is None else 0
         if not head[start][2].isascii() and as_written(head[start][2]) != head[start][2].rstrip("\r\n"):
             raise Unreadable(
                 "CSV that is not UTF-8. If it is from Windows, write `format: {type: csv, encoding: cp1252}`"
@@ -136,21 +142,38 @@ def _find_delimiter(sample: list[str]) -> str:
     return best if 2 * score(best)[0] >= sum(not line.isspace() for line in sample[:3]) else ","
 
 
-def _find_header(rows: list[list[str | None]]) -> int:
-    """A title has one filled cell, where the table below it has several."""
-    filled = [sum(bool(cell and cell.strip()) for cell in cells) for cells in rows]
-    if _usual_width(rows[1:] or rows) < 2:
+def _find_header(records: list[_Record]) -> int:
+    """A title has one filled cell, where the table below it has several. So may a header, so more must speak for it."""
+    rows = [[(cell or "").strip() for cell in cells] for _, cells, _ in records]
+    start = next((index for index, row in enumerate(rows[: _MOST_TITLE_ROWS + 1]) if sum(map(bool, row)) > 1), 0)
+    if not start or _usual_width(rows[1:]) < 2:
         return 0
-    start = next((index for index, count in enumerate(filled[: _MOST_TITLE_ROWS + 1]) if count > 1), 0)
-    # An unnamed index column beside one named column also has one filled cell.
-    return 0 if start == 1 and len(rows[0]) == 2 and not rows[0][0] else start
+
+    def has_figures(row: list[str]) -> bool:
+        return any(re.fullmatch(r"[-+]?\d[\d.,:/ T-]*Z?", cell) for cell in row)
+
+    is_set_off = records[start][0] > records[start - 1][0] + 1 or " " in "".join(rows[0])
+    is_header_like = all(rows[start][1:]) and not has_figures(rows[start][:1])
+    if is_header_like and (is_set_off or (not has_figures(rows[start]) and any(map(has_figures, rows[start + 1 :])))):
+        return start
+    if len(rows[0]) == len(rows[start]):
+        return 0
+    raise Unreadable(
+        f"CSV whose first line may be a title or a header. Write `format: {{type: csv, skip: {start}}}` "
+        "for a title, else give the `delimiter`"
+    )
 
 
-def _unique(header: Iterable[str | None]) -> list[str]:
-    """Already snake_case, so that another letter case in a later response fills the same columns."""
+def _unique(header: Sequence[str | None]) -> list[str]:
+    """Already snake_case, so that another letter case in a later response fills the same columns.
+
+    Names that this would merge stay as they are written, and so keep their columns in any order.
+    """
+    written = [(cell or "").strip() or f"column_{index}" for index, cell in enumerate(header, start=1)]
+    spellings = Counter(map(snake_case, set(written)))
     names: dict[str, None] = {}
-    for index, cell in enumerate(header, start=1):
-        name = wish = snake_case(cell) if cell and cell.strip() else f"column_{index}"
+    for index, text in enumerate(written, start=1):
+        name = wish = text if spellings[snake_case(text)] > 1 else snake_case(text)
         for number in range(2, index + 1):
             name = f"{wish}_{number}" if name in names else name
         names[name] = None

@@ -6,7 +6,8 @@ from typing import Literal
 import msgspec
 from msgspec import Raw
 
-from tapwell.core.places import Path
+from tapwell.core.errors import SourceError
+from tapwell.core.places import MISSING, Path
 from tapwell.core.settings import Settings
 from tapwell.records.document import Document, NotJson
 from tapwell.records.formats.reading import PIECE_BYTES, Stream, Unreadable, as_written, lines_of
@@ -26,6 +27,8 @@ class JsonLines(Settings):
             if line.isspace():
                 continue
             if _take(line.encode(errors="surrogateescape"), piece):
+                if not has_rows and rows_at and rows_at.steps:
+                    _refuse_place(piece.rows[0], rows_at)
                 has_rows = True
             elif not line.endswith("\n"):
                 raise Unreadable(f"JSON Lines whose last line, number {number}, is cut short or is not JSON")
@@ -40,6 +43,13 @@ class JsonLines(Settings):
         if piece.unreadable and not has_rows:
             raise Unreadable("text that is not JSON Lines")
         yield piece
+
+
+def _refuse_place(row: Raw, rows_at: Path) -> None:
+    """A `rows` that the lines lack is only the source's default."""
+    if Document(bytes(row)).value(rows_at) is not MISSING:
+        cause = f"Each line of JSON Lines is a row, so `rows: {rows_at.text}` cannot be followed."
+        raise SourceError("rows-not-found", cause, 'Write `rows: "."`, and use `unnest` for a list in each line.')
 
 
 def _take(line: bytes, piece: Rows) -> bool:

@@ -24,13 +24,16 @@ def too_long() -> SourceError:
 def lines_of(stream: Stream, encoding: str | None, *, newline: str) -> Iterator[str]:
     """Bytes that the encoding has no letter for come out as lone surrogates, so that only their row is lost."""
     encoding = encoding or json.detect_encoding(stream.peek(4)[:4])
-    text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=newline)
-    line = text.readline(MAX_RECORD_BYTES).removeprefix("\ufeff")
-    while line:
-        if len(line) >= MAX_RECORD_BYTES - 1:
-            raise too_long()
-        yield line
-        line = text.readline(MAX_RECORD_BYTES)
+    try:
+        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=newline)
+        line = text.readline(MAX_RECORD_BYTES).removeprefix("\ufeff")
+        while line:
+            if len(line) >= MAX_RECORD_BYTES - 1:
+                raise too_long()
+            yield line
+            line = text.readline(MAX_RECORD_BYTES)
+    except (LookupError, UnicodeError) as error:
+        raise Unreadable(f"text that cannot be read as {encoding} ({error})") from error
 
 
 def as_written(text: str) -> str:

@@ -1,5 +1,7 @@
 """XML. Namespace prefixes are dropped, and entities are never resolved."""
 
+import codecs
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -17,6 +19,9 @@ from tapwell.records.names import snake_case
 from tapwell.records.rows import Rows, Typing
 
 _SCHEMA_INSTANCE = "http://www.w3.org/2001/XMLSchema-instance "
+_ABOUT_THE_LIST = re.compile(
+    r"^(count|status|more)$|total|pag(e|ing)|offset|limit|next|cursor|has_?more|request", re.IGNORECASE
+)
 
 
 class Xml(Settings):
@@ -40,7 +45,10 @@ def whole_xml(stream: Stream, charset: str | None) -> bytes:
 
 def _parse(stream: Stream, charset: str | None, reading: "_Reading") -> Iterator[Rows]:
     # RFC 7303 puts the response's charset before the document's own declaration.
-    parser = expat.ParserCreate(charset, namespace_separator=" ")
+    try:
+        parser = expat.ParserCreate(charset and codecs.lookup(charset).name, namespace_separator=" ")
+    except LookupError as error:
+        raise Unreadable(f"XML in the unknown charset {charset}") from error
     parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler = reading.start, reading.end
     parser.CharacterDataHandler = reading.text
@@ -73,36 +81,62 @@ class _Element:
     name: str
     attributes: dict[str, str]
     children: dict[str, list["_Element"]] = field(default_factory=dict)
-    text: list[str] = field(default_factory=list)
+    content: list["str | _Element"] = field(default_factory=list)
     is_row: bool = False
     holds_rows: bool = False
 
+    @property
+    def is_plain(self) -> bool:
+        return not self.children and not self.attributes
+
+    @property
+    def is_about_the_list(self) -> bool:
+        return _ABOUT_THE_LIST.search(self.name) is not None
+
+    def text(self) -> str:
+        return "".join(part if isinstance(part, str) else part.text() for part in self.content)
+
     def value(self) -> Any:
-        text = "".join(self.text)
-        if not self.children and not self.attributes:
-            return text or None
-        members: dict[str, Any] = {
-            f"@{name}" if name in self.children else name: v for name, v in self.attributes.items()
-        }
+        if self.is_plain:
+            return self.text() or None
+        members: dict[str, Any] = {f"@{key}" if key in self.children else key: v for key, v in self.attributes.items()}
         for name, elements in self.children.items():
             only = elements[0]
             if len(elements) > 1:
                 members[name] = [element.value() for element in elements]
             elif only.attributes and not only.children:
                 # So the text stays in one column whether or not the element has attributes.
-                members[name] = "".join(only.text) or None
+                members[name] = only.text() or None
                 members |= {f"{name}__{attribute}": value for attribute, value in only.attributes.items()}
             else:
                 members[name] = only.value()
-        return members | {"#text": text} if text.strip() else members
+        has_own_text = any(isinstance(part, str) and not part.isspace() for part in self.content)
+        return members | {"#text": self.text()} if has_own_text else members
+
+
+def _local_names(attributes: dict[str, str]) -> dict[str, str]:
+    """Two that share a local name keep their namespaces."""
+    attributes.pop(f"{_SCHEMA_INSTANCE}nil", None)
+    names = [key.rpartition(" ")[2] for key in attributes]
+    return {
+        name if names.count(name) == 1 else key: attributes[key] for name, key in zip(names, attributes, strict=True)
+    }
+
+
+def _is_plural(plural: str, name: str) -> bool:
+    """`<Employees>` around `<Employee>` is the list, not a row."""
+    name = name.lower()
+    return plural.lower() in (f"{name}s", f"{name}es", f"{name[:-1]}ies", f"{name}list")
 
 
 class _Reading:
     def __init__(self, rows_at: Path | None, *, has_rows: bool = True) -> None:
-        self._has_rows = has_rows
         self.rows: list[Raw] = []
+        self._has_rows = has_rows
         self._rows_at = rows_at
         self._wanted = None if rows_at is None else [snake_case(name.rpartition(":")[2]) for name in rows_at.names]
+        # `.` and `a[*]` name the rows themselves.
+        self._may_name_list = rows_at is None or (bool(rows_at.steps) and not rows_at.enters_arrays)
         self._open = [_Element("", {})]
         self._open_rows = 0
         self._row_places: dict[str, None] = {}
@@ -111,19 +145,21 @@ class _Reading:
     def start(self, name: str, attributes: dict[str, str]) -> None:
         if len(self._open) > MAX_NESTING:
             raise too_deep()
-        own = {key.rpartition(" ")[2]: value for key, value in attributes.items() if key != f"{_SCHEMA_INSTANCE}nil"}
-        element, parent = _Element(name.rpartition(" ")[2], own), self._open[-1]
-        if parent.is_row and not parent.children and self._is_list_of(parent, element):
-            parent.is_row, parent.holds_rows, self._open_rows = False, True, 0
+        element, parent = _Element(name.rpartition(" ")[2], attributes and _local_names(attributes)), self._open[-1]
+        if parent.is_row and self._may_name_list and _is_plural(parent.name, element.name):
+            parent.holds_rows = all(children[0].is_about_the_list for children in parent.children.values())
+            parent.is_row, self._open_rows = not parent.holds_rows, int(not parent.holds_rows)
         self._open.append(element)
-        if self._has_rows and not self._open_rows:
-            element.is_row = parent.holds_rows or self._is_at_rows()
-            self._open_rows += element.is_row
+        if not self._has_rows or self._open_rows:
+            return
+        element.is_row = _is_plural(parent.name, element.name) if parent.holds_rows else self._is_at_rows()
+        self._open_rows += element.is_row
+        if parent.holds_rows and not element.is_row and not element.is_about_the_list:
+            raise self._unclear(f"`{parent.name}` holds `{element.name}` beside its items", f"{parent.name}[*]")
 
-    def _is_list_of(self, parent: _Element, child: _Element) -> bool:
-        """`<Employees>` around `<Employee>` is the list, not a row."""
-        plural, name = parent.name.lower(), child.name.lower()
-        return plural in (f"{name}s", f"{name}es", f"{name[:-1]}ies", f"{name}list") and self._wanted != []
+    def _unclear(self, found: str, place: str) -> SourceError:
+        mend = f'Name the rows, as in `rows: "{place}"`. For one row, write `rows: "."`.'
+        return SourceError("rows-not-found", f"It is not clear which elements are the rows: {found}.", mend)
 
     def _is_at_rows(self) -> bool:
         """A place may start at the root element or inside it."""
@@ -134,27 +170,28 @@ class _Reading:
 
     def text(self, data: str) -> None:
         if self._open_rows or not data.isspace():
-            self._open[-1].text.append(data)
+            self._open[-1].content.append(data)
 
     def end(self, _: str) -> None:
-        element = self._open.pop()
-        value = element.value() if element.is_row else None
+        element, parent = self._open.pop(), self._open[-1]
+        if self._has_rows and (element.name, parent.name) == ("Fault", "Body"):
+            cause = f"The answer is a SOAP fault: {' '.join(element.text().split())[:300]}."
+            raise SourceError("error-body", cause, "Mend what the API names, and run again.")
         self._open_rows -= element.is_row
         self._has_place |= element.is_row or element.holds_rows
-        is_blank = value is None or (isinstance(value, str) and value.isspace())
-        # With no `rows`, the root's plain children, such as a count, are the envelope.
-        is_envelope = self._wanted is None and not self._open[-1].holds_rows and not isinstance(value, dict)
-        if not element.is_row or is_blank or is_envelope:
-            self._open[-1].children.setdefault(element.name, []).append(element)
+        if not element.is_row or (element.is_plain and not self._is_plain_row(element, parent)):
+            parent.children.setdefault(element.name, []).append(element)
+            parent.content.append(element)
             return
-        self.rows.append(Raw(msgspec.json.encode(value)))
-        self._row_places[".".join(each.name for each in (*self._open[2:], element))] = None
-        if self._wanted is None and len(self._row_places) > 1:
-            places = " and ".join(f"`{place}`" for place in self._row_places)
-            cause = f"The XML has both {places}, and `rows` does not say which are the rows."
-            raise SourceError(
-                "rows-not-found", cause, f'Add `rows: {element.name}` or the like; `rows: "."` for one row.'
-            )
+        self.rows.append(Raw(msgspec.json.encode(element.value())))
+        if self._wanted is None:
+            self._row_places[".".join(each.name for each in (*self._open[2:], element))] = None
+            if len(self._row_places) > 1:
+                raise self._unclear(" and ".join(f"`{place}`" for place in self._row_places), element.name)
+
+    def _is_plain_row(self, element: _Element, parent: _Element) -> bool:
+        """An empty one is a list with no items. With no `rows`, the root's plain children are the envelope."""
+        return _is_plural(parent.name, element.name) or (self._wanted is not None and bool(element.text().strip()))
 
     def take(self, size_bytes: int) -> Rows:
         rows, self.rows = self.rows, []
@@ -173,37 +210,38 @@ class _Reading:
         root = self._root
         if root.name.lower() == "html":
             raise Unreadable("an HTML page")
-        if self._wanted is None and not self._row_places and root.children and not _names_a_list(root):
-            self.rows.append(Raw(msgspec.json.encode(root.value())))
-        if self._wanted and not self._has_place and not self._is_empty_list(self._wanted):
-            repeated = [
-                (*names[1:], name) for names, e in _places(root) for name, c in e.children.items() if len(c) > 1
-            ]
+        repeated = [
+            ".".join((*names[1:], name))
+            for names, element in _places(root)
+            for name, children in element.children.items()
+            if len(children) > 1
+        ]
+        if self._wanted is None and not self._row_places and not _is_empty_list(root):
+            if repeated:
+                raise self._unclear(f"`{repeated[0]}` repeats", repeated[0])
+            if "error" not in map(str.lower, (root.name, *root.children)):
+                self.rows.append(Raw(msgspec.json.encode(root.value())))
+        if self._rows_at and self._wanted and not self._has_place and not self._has_empty_holder(self._wanted):
             holds = f"Its root `{root.name}` holds: {', '.join(root.children) or 'nothing'}."
-            mend = f"Try `rows: {'.'.join(repeated[0])}`." if repeated else holds
-            raise SourceError(
-                "rows-not-found", f"The XML has no element at `{self._rows_at and self._rows_at.text}`.", mend
-            )
+            mend = f"Try `rows: {repeated[0]}`." if repeated else holds
+            raise SourceError("rows-not-found", f"The XML has no element at `{self._rows_at.text}`.", mend)
         piece = self.take(0)
         piece.envelope = self.envelope()
         return piece
 
-    def _is_empty_list(self, wanted: list[str]) -> bool:
-        """A list with no items leaves only its holder, with nothing but plain values in it."""
+    def _has_empty_holder(self, wanted: list[str]) -> bool:
         for names, element in _places(self._root):
             spelled = [snake_case(name) for name in names]
             if wanted[:-1] in (spelled, spelled[1:]):
-                inside = [child for children in element.children.values() for child in children]
-                has_error = any("error" in each.name.lower() for each in (element, *inside))
-                return not has_error and not any(child.children or child.attributes for child in inside)
+                return _is_empty_list(element)
         return False
 
 
-def _names_a_list(root: _Element) -> bool:
-    """`<orders><count>0</count></orders>` has no rows, where `<order><id>1</id></order>` is one."""
-    return root.name.lower().endswith(("s", "list", "response", "result")) and not root.name.lower().endswith(
-        ("ss", "us")
-    )
+def _is_empty_list(element: _Element) -> bool:
+    """A list with no items leaves only its holder, and what is said about it."""
+    inside = [child for children in element.children.values() for child in children]
+    is_bare = all(child.is_about_the_list or (child.is_plain and not child.text().strip()) for child in inside)
+    return is_bare and "error" not in element.name.lower()
 
 
 def _places(element: _Element, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], _Element]]:

@@ -12,7 +12,7 @@ from tapwell.sources.auth.grant import Fill, Fixed, Grant, Placement
 
 
 def basic_pair(username: str, password: str, mask: Mask) -> str:
-    mask.add(password or username)
+    mask.add_credential(password or username)
     return b64encode(mask.add(f"{username}:{password}").reveal().encode()).decode()
 
 

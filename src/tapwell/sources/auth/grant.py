@@ -41,8 +41,8 @@ class Grant(msgspec.Struct, frozen=True):
         return self.renew_at is not None and time.time() >= self.renew_at
 
     def tell(self, mask: Mask) -> None:
-        mask.add(self.token)
-        mask.add(self.refresh_token or "")
+        mask.add_credential(self.token)
+        mask.add_credential(self.refresh_token or "")
         mask_tokens(self.fields, mask)
 
 
@@ -88,6 +88,8 @@ def leaves(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, 
     if isinstance(value, dict):
         for key, member in value.items():
             yield from leaves(member, (*keys, key))
+    elif isinstance(value, list) and len(value) == 1:
+        yield from leaves(value[0], keys)
     else:
         yield keys, value
 
@@ -105,8 +107,17 @@ def _token_fields(fields: Any) -> dict[tuple[str, ...], str]:
 
 
 def mask_tokens(fields: Any, mask: Mask) -> None:
-    for value in _token_fields(fields).values():
-        mask.add(value)
+    for keys, value in leaves(fields):
+        if keys and isinstance(value, str) and names_a_credential(keys[-1]):
+            # An account's or a project's key may rightly be in the data.
+            (mask.add if word(keys[-1]).endswith(("key", "ticket")) else mask.add_credential)(value)
+
+
+def names_a_credential(name: str) -> bool:
+    return (
+        re.search("token(?!type|expir|url)|secret|passw|session(id)?$|^sid$|ticket$|key$|authorization", word(name))
+        is not None
+    )
 
 
 def find_token(fields: Any, old_token: str | None) -> str:

@@ -1,6 +1,5 @@
 """Signing in by any request whose answer holds a token."""
 
-import re
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -12,7 +11,17 @@ from tapwell.core.rules import Rules, When
 from tapwell.core.secrets import Mask
 from tapwell.core.settings import InResponse, Method, PositiveSeconds, Settings, Text
 from tapwell.core.templates import to_text
-from tapwell.sources.auth.grant import Fill, Grant, Renewing, Send, find_token, leaves, mask_tokens, renewal_time
+from tapwell.sources.auth.grant import (
+    Fill,
+    Grant,
+    Renewing,
+    Send,
+    find_token,
+    leaves,
+    mask_tokens,
+    names_a_credential,
+    renewal_time,
+)
 from tapwell.sources.request import Request
 from tapwell.sources.response import Response
 
@@ -43,8 +52,8 @@ class Login(Expiring):
     def sign_in(self, fill: Fill, mask: Mask) -> Renewing:
         parts = fill("request")
         for keys, value in leaves(parts):
-            if re.search("pass|secret|key|token|authorization", keys[-1].lower()):
-                mask.add(to_text(value))
+            if names_a_credential(keys[-1]) or keys[-1].lower() in ("pass", "pw", "pwd"):
+                mask.add_credential(to_text(value))
         request = Request(parts["method"], parts["url"], {}, parts["body"], parts["form"])
         request = request.with_headers(parts["headers"]).with_params(parts["params"])
 

@@ -106,7 +106,7 @@ class Provider:
         self._params, self._claims = fill("params"), fill("claims")
         self._client_auths = [settings.client_auth] if settings.client_auth else ["body", "basic"]
         for name in ("client_secret", "refresh_token", "private_key"):
-            mask.add(self._own[name])
+            mask.add_credential(self._own[name])
         if settings.grant == "jwt_bearer":
             self._assertion()  # A bad key is a mistake in the definition, to be told before any request.
 

@@ -20,6 +20,7 @@ class Lease:
 
     grant: Grant | None
     is_unproven: bool = False  # It is new, and the API has yet to accept it.
+    refusals: int = 0
 
 
 class Signer:
