@@ -1,5 +1,6 @@
 """Reading only what changed, without ever skipping a row."""
 
+import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -366,8 +367,21 @@ def test_the_greater_version_wins_within_a_run_and_across_runs(desk, spell):
     assert (desk.query("select n from api.items"), receipt.rows, receipt.duplicates) == ([{"n": 10}] * 2, 1, 1)
 
 
-def test_a_first_patch_of_many_rows_is_stored(desk):
-    assert desk.load(*(f'{{"id": {n}}}' for n in range(300_000)), mode="patch", key="id").rows == 300_000
+@pytest.mark.parametrize("nulls", [[], [None]])
+def test_patches_fold_alike_in_any_number_of_parts(desk, monkeypatch, nulls):
+    monkeypatch.setattr("tapwell.runs.folding._PART_BYTES", 2000)
+    monkeypatch.setattr("tapwell.runs.intake._BATCH_ROWS", 40)
+    chance, expected = random.Random(1), {}
+    for _ in range(3):
+        patches = [
+            {"id": chance.randrange(90)} | {name: chance.choice([1, 2, 3, *nulls]) for name in chance.sample("abc", 2)}
+            for _ in range(150)
+        ]
+        desk.load(*patches, mode="patch", key="id")
+        for patch in patches:
+            expected[patch["id"]] = expected.get(patch["id"], dict.fromkeys("abc")) | patch
+
+    assert desk.query("from api.items order by id") == [expected[id] for id in sorted(expected)]
 
 
 def test_a_deleted_record_is_marked_and_keeps_its_values(desk):

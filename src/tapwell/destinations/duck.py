@@ -24,6 +24,7 @@ _NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False, "python_
 _LOAD_MEMORY = "256MB"
 _LOAD_THREADS = 4
 _ROW_GROUP_ROWS = 32768
+_BATCH_CELLS = 300_000
 OUTSIDE_LOCK_WAIT_SECONDS = 60
 
 _NAME = re.compile(r'"[^"]*"|\w+|[.(]')
@@ -134,7 +135,7 @@ class DuckSession:
             if result is None:
                 raise duckdb.InvalidInputException("It gives no result")
             is_json = [str(type_) == "JSON" for type_ in result.types]
-            reader: pa.RecordBatchReader = result.to_arrow_reader(_ROW_GROUP_ROWS)
+            reader: pa.RecordBatchReader = result.to_arrow_reader(_BATCH_CELLS // len(is_json) + 1)
         except duckdb.Error as error:
             raise _query_error(error) from error
         fields = zip(reader.schema, is_json, strict=True)

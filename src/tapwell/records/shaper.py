@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from tapwell.core.secrets import Mask
 from tapwell.records.bulk import BulkReader, BulkReading, as_arrow
-from tapwell.records.careful import CarefulReading, IsList, TooWide, compact
+from tapwell.records.careful import NULL, CarefulReading, IsList, TooWide, compact
 from tapwell.records.kinds import Kind
 from tapwell.records.recipe import Prepared, Recipe, prepare
 from tapwell.records.rows import Rejection, Typing
@@ -109,7 +109,10 @@ class Shaper:
         return Draft(prepared, sources, typing, lines, rejected, reader, self._in_bulk(reader, prepared, lines, typing))
 
     def _in_bulk(self, reader: BulkReader, prepared: Prepared, lines: bytes, typing: Typing) -> BulkReading | None:
-        return None if self._recipe.tracks_presence else reader.read(len(prepared.rows), lines, typing)
+        # Where nothing is null, a patch's fields are present exactly where they have a value.
+        return (
+            None if self._recipe.tracks_presence and NULL in lines else reader.read(len(prepared.rows), lines, typing)
+        )
 
     def finish(self, draft: Draft) -> Batch:
         prepared, bulk = draft.prepared, draft.reading
@@ -147,7 +150,7 @@ class Shaper:
         for keys, kinds in bulk.kinds.items():
             self.shape.at(keys).kinds |= kinds
         for keys, tokens in bulk.tokens.items():
-            reading.read(keys, tokens, None)
+            reading.read(keys, tokens, [token != NULL for token in tokens] if self._recipe.tracks_presence else None)
         return reading
 
     def _seal(self, keys: Keys) -> None:

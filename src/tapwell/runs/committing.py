@@ -1,7 +1,6 @@
 """The second half of a run: from a stage to the destination, in one transaction."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
@@ -12,7 +11,6 @@ from msgspec.structs import replace
 from tapwell.core.errors import DestinationError, propose
 from tapwell.core.places import Path, spell
 from tapwell.destinations.adapter import Session
-from tapwell.destinations.duck import DuckSession, scratch
 from tapwell.destinations.load import Scope, set_aside
 from tapwell.destinations.state import TableState, read_state, write_state
 from tapwell.records.columns import Column, ColumnType, Declarations
@@ -60,33 +58,28 @@ class Commit:
             overlap.check(plan, stage, self.walks, staged, columns, key)
             self._spared_periods = last_checks.refuse_emptying(session, agenda, self.state, stage, self.receipt)
         after = self._state_after(had_duplicates=staged.duplicates > 0)
-        with ExitStack() as stack:
-            rows: StagedRows | FinishedRows = staged
-            if stage.count and needs_finishing(plan):
-                rows = self._finish(
-                    DuckSession(stack.enter_context(scratch(str(plan.timezone)))), target, staged, columns, key
-                )
-                columns = [*columns, *rows.added]
-                self.receipt.filtered, self.receipt.deleted = self.receipt.filtered + rows.filtered, rows.deleted
-            else:  # With no rows to try it on, SQL has no type yet. A query can still name its column.
-                known = {column.name for column in self.state.columns}
-                columns += [
-                    Column(own(name), name, ColumnType("unknown")) for name in self._computed if name not in known
-                ]
-            scope = self._scope(rows, key)
-            is_marked = (plan.has_children and plan.keeps_unread_rows) or _SYNCED_AT in self.state.columns
-            stored = self._in_order(columns) + [_SYNCED_AT] * is_marked
-            target.load(
-                stored,
-                key if self._matches_by_key else (),
-                scope,
-                rows.count,
-                partial(_with_stamp, rows.reader, after.synced_at),
-            )
-            changes = target.changes
-            for unnest in plan.shaping.unnests:
-                array = next(column for column in columns if column.keys == unnest.keys)
-                changes += self._unnest(unnest, rows, array, key)
+        rows: StagedRows | FinishedRows = staged
+        if stage.count and needs_finishing(plan):
+            rows = self._finish(target, staged, columns, key)
+            columns = [*columns, *rows.added]
+            self.receipt.filtered, self.receipt.deleted = self.receipt.filtered + rows.filtered, rows.deleted
+        else:  # With no rows to try it on, SQL has no type yet. A query can still name its column.
+            known = {column.name for column in self.state.columns}
+            columns += [Column(own(name), name, ColumnType("unknown")) for name in self._computed if name not in known]
+        scope = self._scope(rows, key)
+        is_marked = (plan.has_children and plan.keeps_unread_rows) or _SYNCED_AT in self.state.columns
+        stored = self._in_order(columns) + [_SYNCED_AT] * is_marked
+        target.load(
+            stored,
+            key if self._matches_by_key else (),
+            scope,
+            rows.count,
+            partial(_with_stamp, rows.reader, after.synced_at),
+        )
+        changes = target.changes
+        for unnest in plan.shaping.unnests:
+            array = next(column for column in columns if column.keys == unnest.keys)
+            changes += self._unnest(unnest, rows, array, key)
         write_state(session, plan.name, target.state_after(after))
         set_aside(session, plan.name, self.receipt.id, stage.rejected(), replaces=scope.is_everything)
         self._report(rows, changes)
@@ -120,9 +113,7 @@ class Commit:
         within = {PERIOD, *(link.keys for link in (parents.links if parents else ()))}
         return list(dict.fromkeys([*(column for column in columns if column.keys in within), *key]))
 
-    def _finish(
-        self, room: DuckSession, target: Target, staged: StagedRows, columns: list[Column], key: list[Column]
-    ) -> FinishedRows:
+    def _finish(self, target: Target, staged: StagedRows, columns: list[Column], key: list[Column]) -> FinishedRows:
         plan, stored = self.agenda.plan, None
         version = self._column_at(plan.shaping.version, columns, "`version_field`") if plan.shaping.version else None
         if (
@@ -134,8 +125,11 @@ class Commit:
             kept = [column for column in columns if not is_hidden(column.keys)]
             target.fit(kept, key)
             kept += [column for column in self.state.columns if column.keys == DELETED_AT]
+            # Whole rows need only the version that they must beat.
+            if plan.mode != "patch" and not plan.shaping.recipe.deleted_when:
+                kept = [column for column in kept if column in key or column == version]
             stored = self.session.select_matching(plan.name, kept, staged.reader(key))
-        return FinishedRows(room, plan, staged, columns, key, version, stored, self.agenda.now)
+        return FinishedRows(plan, self.stage, staged, columns, key, version, stored)
 
     def _scope(self, rows: StagedRows | FinishedRows, key: Sequence[Column], array: Column | None = None) -> Scope:
         plan, parents = self.agenda.plan, self.agenda.parents

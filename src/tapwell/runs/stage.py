@@ -107,9 +107,18 @@ class Stage:
         """Hides the rows of walks that were given up, or that this run no longer needs."""
         self._live = walks
 
+    @property
+    def size_bytes(self) -> int:
+        return sum((self._folder / name).stat().st_size for part in self._parts for name in part.checksums)
+
+    def spare_folder(self) -> Path:
+        """For a commit's working files. It goes when the stage does."""
+        (folder := self._folder / "spare").mkdir(exist_ok=True)
+        return folder
+
     def beside(self, shape: Field) -> "Stage":
-        """A stage for rows that are made from this one's. It goes when this one does."""
-        return Stage(self._folder / "beside", self._mask, self._world, self.now, shape)
+        """A stage for rows that are made from this one's."""
+        return Stage(self.spare_folder() / "stage", self._mask, self._world, self.now, shape)
 
     @property
     def repairs(self) -> Counter[str]:
