@@ -117,7 +117,7 @@ class _Layout:
             tokens = records
             for name in map(_attribute, keys):
                 tokens = [getattr(holder, name, None) for holder in tokens]
-            # A Raw is a view of the text that it was decoded from, so its address tells where it stands.
+            # As `offset_in` does, less the cost of finding the text's address each time.
             spans += [(pa.py_buffer(token).address - base, len(token)) for token in tokens if token]
             reading.tokens[keys] = compact([token or NULL for token in tokens])
         spans.sort()

@@ -2,11 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from decimal import Decimal
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 from msgspec import Raw
 
 from tapwell.core.errors import SourceError
@@ -53,22 +56,34 @@ def to_python(raw: Raw | bytes | str) -> Any:
         return raw if isinstance(raw, str) else bytes(raw).decode(errors="replace").strip('"')
 
 
+def offset_in(text: bytes, raw: Raw) -> int:
+    """A Raw is a view of the text that it was decoded from, so its address tells where it stands."""
+    return int(pa.py_buffer(raw).address - pa.py_buffer(text).address)
+
+
+@lru_cache
+def _list_decoder(key: str) -> Callable[[bytes], Any]:
+    return msgspec.json.Decoder(msgspec.defstruct("Holder", [("items", list[Raw])], rename={"items": key})).decode
+
+
 def first_byte(raw: Raw) -> bytes:
     return bytes(memoryview(raw)[:1])
 
 
 class Document:
-    def __init__(self, text: bytes) -> None:
+    def __init__(self, text: bytes, *, list_key: str | None = None) -> None:
+        """`list_key` names the root's member that is expected to hold a long list."""
         self.repairs: Counter[str] = Counter()
         self._opened: dict[int, Any] = {}
         try:
-            self._read(text)
+            if not (list_key and self._read_around_list(text, list_key)):
+                self._read(text)
         except NotJson:
             self._read(_STRING_OR_NON_NUMBER.sub(self._repair, text))
 
     def _read(self, text: bytes) -> None:
         self._opened.clear()
-        self.root = Raw(text.strip())
+        self.root = Raw(text.lstrip())
         try:
             if not isinstance(self.open(self.root), dict | list):
                 msgspec.json.decode(text, type=Raw)
@@ -76,6 +91,21 @@ class Document:
             raise NotJson(str(error)) from error
         except RecursionError as error:
             raise too_deep() from error
+
+    def _read_around_list(self, text: bytes, key: str) -> bool:
+        """Splits the list in the one pass that checks the text, and opens the root with the list's items cut out."""
+        try:
+            items = _list_decoder(key)(text).items
+            if not items:
+                return False
+            start, end = offset_in(text, items[0]), offset_in(text, items[-1]) + len(items[-1])
+            members = _members(text[:start] + text[end:])
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            return False
+        self.root = Raw(text.lstrip())
+        members[key] = Raw(memoryview(text)[text.rindex(b"[", 0, start) : text.index(b"]", end) + 1])
+        self._opened |= {id(self.root): members, id(members[key]): items}
+        return True
 
     def _repair(self, token: re.Match[bytes]) -> bytes:
         if token[0].startswith(b'"'):

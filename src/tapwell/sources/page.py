@@ -33,6 +33,7 @@ class Page:
     # How many items the API counts this page as. Through a [*] it is the outer list's length.
     count: int = 0
     is_list: bool = True
+    list_text: Raw | None = None
     is_last: bool = False
     # Set where the rows' place is absent. Some APIs leave out an empty list, so the paging gets to judge.
     absence: SourceError | None = None
@@ -60,7 +61,7 @@ class Page:
     def digest(self) -> str:
         rows: list[Any] = self.rows or [self.response.body]
         ends = hashlib.blake2b(b"".join(rows[:1] + rows[-1:]), digest_size=8).hexdigest()
-        return f"{ends}{zlib.crc32(b','.join(rows)):x}"
+        return f"{ends}{zlib.crc32(self.list_text or b','.join(rows)):x}"
 
     def envelope(self) -> Iterator[tuple[KeyPath, Raw]]:
         """The values beside the rows, the shallowest first. Only a root list that is not the rows is entered."""
@@ -97,8 +98,9 @@ class PageReader:
         return page
 
     def _read_json(self, response: Response) -> Page:
-        page = Page(response, response.document, Rows(size_bytes=len(response.body), repairs=response.document.repairs))
         path = self.rows_at.path if self.rows_at else _ROOT
+        document = response.document(path.names[0] if len(path.steps) == len(path.names) == 1 else None)
+        page = Page(response, document, Rows(size_bytes=len(response.body), repairs=document.repairs))
         try:
             found = path.find_all(page.document.root, page.document.open)
             insides = [MISSING if raw is MISSING else page.document.open(raw) for raw in found]
@@ -116,7 +118,7 @@ class PageReader:
 
     def _take(self, page: Page, path: Path, raw: Raw, inside: Any) -> None:
         if isinstance(inside, list):
-            page.piece.rows = inside
+            page.piece.rows, page.list_text = inside, raw
         elif isinstance(inside, dict):
             if self.rows_at is None and _lists(page):
                 cause = "The response is an object with a list in it, and `rows` does not say which holds the rows."

@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from io import BufferedReader, BytesIO, RawIOBase
 from typing import Any
@@ -48,13 +48,17 @@ class Response:
     # For a body that is streamed: all of it, of which `body` holds only the start. Reading it blocks.
     stream: RawIOBase | None = None
     is_home: bool = True  # Whether it came from a host that may have the credentials.
+    _document: Document | None = field(default=None, init=False)
 
-    @cached_property
-    def document(self) -> Document:
+    def document(self, list_key: str | None = None) -> Document:
+        self._document = self._document or self._parse(list_key)
+        return self._document
+
+    def _parse(self, list_key: str | None) -> Document:
         try:
             encoding = codecs.lookup(self.charset or json.detect_encoding(self.body)).name
             text = self.body if encoding.startswith("utf-8") else self.body.decode(encoding).encode()
-            return Document(text.removeprefix(codecs.BOM_UTF8))
+            return Document(text.removeprefix(codecs.BOM_UTF8), list_key=list_key)
         except (NotJson, UnicodeError, LookupError) as error:
             start = self.body.lstrip()[:1]
             found = {b"": "an empty body", b"<": "an HTML or XML page"}.get(start, f"text that is not JSON ({error})")
@@ -73,7 +77,7 @@ class Response:
         with suppress(SourceError, Unreadable):
             if self.stream is None and self.body.lstrip().startswith(b"<"):
                 return Document(whole_xml(self.open(), self.charset))
-            return None if self.stream else self.document
+            return None if self.stream else self.document()
         return None
 
     def plain_values(self) -> Any:

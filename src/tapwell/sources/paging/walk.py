@@ -1,5 +1,6 @@
 """The one loop that walks an endpoint's pages. It alone decides what is data and what is the end."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
@@ -55,6 +56,7 @@ async def walk(
         while walker.progress.stopped_because is None:
             step = await walker.step()
             ahead.expect(walker.guesses(client.connection.concurrency))
+            await asyncio.sleep(0)  # So the next requests are on their way while this page is taken in.
             yield step
     finally:
         client.walks -= 1
