@@ -116,7 +116,7 @@ def test_several_levels_and_a_filter_on_the_parent(api, desk):
     helpdesk = Helpdesk(api)
     likes = {"parent": "comments", "path": "/likes/{{ parent._parent_id }}/{{ parent.id }}"}
     define(desk, INCREMENTAL, {"parent": {"table": "tickets", "where": "open"}, "key": "id"}, likes=likes)
-    assert len(desk.project.sync("api.likes")) == 3
+    assert [receipt.rows for receipt in desk.project.sync("api.likes")] == [3, 4, 4]
     helpdesk.comments[3].pop()
 
     assert [receipt.requests for receipt in desk.project.sync()] == [1, 1, 1]

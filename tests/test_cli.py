@@ -169,6 +169,8 @@ def test_init_makes_a_project_and_overwrites_nothing(desk):
 
 def test_a_folder_that_is_no_project_says_so(desk):
     (desk.root / "tapwell.yaml").unlink()
+    assert desk.load({"id": 1}).rows == 1
+    (desk.root / "sources").rename(desk.root / "other")
 
     result = desk.cli("sync")
 

@@ -146,6 +146,15 @@ def test_dropped_fields_never_reach_the_disk(api, desk, table):
     assert desk.files_holding("PRIVATE") == []
 
 
+def test_a_drop_on_the_source_outlasts_a_tables_own_columns(api, desk):
+    api.serve([{"a": 1, "ssn": "078-05"}])
+    desk.define({"columns": {"ssn": "drop"}, "key": "id"}, columns={"b": "a"}, key=None)
+
+    desk.sync()
+
+    assert desk.rows() == [{"b": 1}]
+
+
 def test_a_place_that_no_record_has_is_noted(desk):
     assert desk.load({"a": 1}, columns={"b": "amont"}).notes == ["No record has had a field at `amont`."]
 

@@ -67,6 +67,15 @@ def test_the_boundary_is_read_again_and_merged(api, desk):
     assert desk.sync().requests == 1
 
 
+@pytest.mark.parametrize("size", [{}, {"size": 10}])
+def test_nothing_new_takes_two_requests_with_counted_paging_and_no_total(api, desk, size):
+    Feed(api, daily(25))
+    define(desk, paging={"type": "offset", "param": "offset"} | size)
+    desk.sync()
+
+    assert desk.sync().requests == 2
+
+
 def test_state_stays_small_when_rows_share_the_boundary(api, desk):
     Feed(api, [{"id": n, "at": day(2)} for n in range(500)])
     define(desk)

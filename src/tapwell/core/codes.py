@@ -22,7 +22,7 @@ CODES = {
     "key-not-found": "No record has a value at `key`.",
     "link-invalid": "A next link or a redirect is not a usable URL, or redirects do not end.",
     "name-unknown": "A source, table, destination, variable or run of that name does not exist.",
-    "not-a-project": "The folder has no `tapwell.yaml`.",
+    "not-a-project": "The folder has neither `tapwell.yaml` nor `sources/`.",
     "not-built": "The key belongs to a feature that this version does not have.",
     "paging-loop": "The API repeats a cursor or a page, or ignores the paging parameter.",
     "paging-needed": "The response shows a next page, and the table has no `paging`.",

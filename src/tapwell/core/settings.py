@@ -97,6 +97,6 @@ def _one_or_a_list(schema: Any, handler: Any) -> dict[str, Any]:
 
 OneOrMany = Annotated[
     tuple[Item, ...],
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [] if value is None else [value]),
     GetPydanticSchema(get_pydantic_json_schema=_one_or_a_list),
 ]

@@ -1,5 +1,6 @@
 """A project's files, as they are at this moment."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
@@ -65,7 +66,8 @@ def secret_key(name: str) -> str:
 class Folder:
     def __init__(self, root: Path, overrides: Mapping[str, Any] | None = None) -> None:
         self.root = root
-        self._file = YamlFile(root / SETTINGS_FILE, SETTINGS_FILE)
+        path = root / SETTINGS_FILE
+        self._file = YamlFile(path if path.exists() else Path(os.devnull), SETTINGS_FILE)
         self.settings = self._file.read(ProjectSettings)
         vault = vault_of(root)
         self.secrets = Secrets(lambda name: vault.get("secret", secret_key(name)))

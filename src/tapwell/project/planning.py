@@ -187,20 +187,20 @@ class Planner:
 
     def _digests(self, table: Table, plan: TablePlan, requests: list[Any]) -> Digests:
         def digest(*parts: Any) -> str:
-            return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:32]
+            return hashlib.sha256(encode_json(parts)).hexdigest()[:32]
 
         used = [*(t for e in plan.endpoints for t in e.template.templates), *plan.shaping.constants.values()]
         # As they are written, so that a new secret in one does not count as a change.
         variables = self._source.settings.vars | dict(self._connector.around.overrides)
         values = [variables.get(place[0]) for place in _places_of("vars", used) if place]
-        marks = plan.incremental and (plan.incremental.field, plan.incremental.start, plan.incremental.counts)
+        marks = plan.incremental and (plan.incremental.field.text, plan.incremental.start, plan.incremental.counts)
         # A new item has no watermark of its own to say that the unchanged parents must be read for it.
         items = plan.items if plan.parent and not plan.incremental else None
-        layout = digest(encode_json(table.written(*_LAYOUT)))
-        selection = digest(layout, encode_json([table.written(*_SELECTION), values, items]), marks)
+        layout = digest(table.written(*_LAYOUT))
+        selection = digest(layout, table.written(*_SELECTION), values, items, marks)
         hooks = self._connector.around.hooks.text if any(table.written("hooks")) else b""
         sign_in = plan.connection.sign_in and plan.connection.sign_in.identity
-        stage = digest(selection, table.written(*_STAGE), requests, hooks, sign_in, plan.names["vars"])
+        stage = digest(selection, table.written(*_STAGE), ascii((requests, hooks, sign_in, plan.names["vars"])))
         return Digests(stage, selection, layout)
 
 

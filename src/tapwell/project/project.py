@@ -34,8 +34,8 @@ class Project:
 
     def __init__(self, folder: str | PathLike[str] = ".") -> None:
         self.root = Path(folder).expanduser().resolve()
-        if not (self.root / SETTINGS_FILE).exists():
-            cause = f"There is no {SETTINGS_FILE} in {self.root}."
+        if not (self.root / SETTINGS_FILE).exists() and not (self.root / "sources").is_dir():
+            cause = f"There is no {SETTINGS_FILE} or sources/ in {self.root}."
             raise DefinitionError(
                 "not-a-project", cause, "Run `tapwell init` there, or name the project with `-C DIR`."
             )

@@ -36,6 +36,9 @@ class Table:
         own = source.settings.tables[name]
         self._inherited = (source.settings.model_fields_set - own.model_fields_set) & TableSettings.model_fields.keys()
         self.settings = own.model_copy(update={key: getattr(source.settings, key) for key in self._inherited})
+        # A table's own `columns` must not bring back, unnoticed, a field that the source drops.
+        if drops := {name: None for name, column in source.settings.columns.items() if column is None}:
+            self.settings = self.settings.model_copy(update={"columns": drops | self.settings.columns})
 
     def is_set(self, key: str) -> bool:
         return key in self.settings.model_fields_set

@@ -1,6 +1,6 @@
 """The rows that a child table is read for. They come from the parent's stored table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -18,6 +18,7 @@ from tapwell.records.shape import Keys, own_name
 from tapwell.runs.plan import DELETED_AT, PERIOD, SYNCED_AT, Parent, TablePlan
 
 LINK_PREFIX = "_parent_"
+_VALUE = "\1"  # Keeps a value's name apart from a link's.
 
 
 def link_name(column: Column) -> str:
@@ -47,10 +48,10 @@ class Parents:
             for texts, values in zip(links, batch.to_pylist(), strict=True):
                 record: dict[str, Any] = {}
                 for keys, column in self.places.items():
-                    value = values[f"\1{column.name}"]
+                    value = values[_VALUE + column.name]
                     _put(record, keys, to_python(value) if value and column.type.name == "json" else value)
                 tags = {link.keys: text for link, text in zip(self.links, texts, strict=True)}
-                yield ParentRow(record, tags, values.get("\1\1"))
+                yield ParentRow(record, tags, values.get(f"{_VALUE}_synced_at"))
 
 
 def _put(record: dict[str, Any], keys: Keys, value: Any) -> None:
@@ -87,35 +88,32 @@ def read_parents(session: Session, child: TablePlan, seen_at: datetime | None) -
     if not identity:
         raise DefinitionError("key-missing", f"{table} has no `key` to link its children by.", "Add one.")
     links = [column.renamed(link_name(column)) for column in identity]
-    names, rows = ", ".join(quote(column.name) for column in identity), table.sql
+    names, rows = ", ".join(f"parent.{quote(column.name)}" for column in identity), f"{table.sql} parent"
     # Only a parent's latest version counts.
     if parent.plan.history and PERIOD in by_keys:
-        rows = f"(SELECT * FROM {rows} WHERE _period = (SELECT max(_period) FROM {rows}))"
+        rows = f"(SELECT * FROM {rows} WHERE _period = (SELECT max(_period) FROM {table.sql})) parent"
     elif parent.plan.mode == "append":
-        rows = f"(SELECT DISTINCT ON ({names}) * FROM {rows} ORDER BY {names}, rowid DESC)"
-    selected = [f"{quote(column.name)} AS {quote(link.name)}" for column, link in zip(identity, links, strict=True)]
+        rows = f"(SELECT DISTINCT ON ({names}) * FROM {rows} ORDER BY {names}, rowid DESC) parent"
+    selected = {link.name: column for link, column in zip(links, identity, strict=True)}
     conditions = [f"({parent.where or 'true'}\n)", *(f"{quote(column.name)} IS NOT NULL" for column in identity)]
-    every = _query(session, child, f"SELECT DISTINCT {', '.join(selected)} FROM {rows}", conditions)
 
-    selected += [f"{quote(column.name)} AS {quote(chr(1) + column.name)}" for column in dict.fromkeys(places.values())]
-    if SYNCED_AT in by_keys:
-        selected.append(f'_synced_at AS "{chr(1) * 2}"')
+    def select() -> pa.Table:
+        # Names are qualified, since a grandchild's link is called what another column of its parent is.
+        values = ", ".join(f"parent.{quote(column.name)} AS {quote(name)}" for name, column in selected.items())
+        query = f"SELECT DISTINCT ON ({names}) {values} FROM {rows} WHERE {' AND '.join(conditions)} ORDER BY {names}"
+        try:
+            return session.query(query).read_all()
+        except DefinitionError as error:
+            cause = f"`parent.where` of {child.name}: {error.cause}"
+            raise DefinitionError("sql-invalid", cause, "It names the parent's columns; correct it.") from error
+
+    every = select()
+    selected |= {_VALUE + column.name: column for column in [*places.values(), by_keys.get(SYNCED_AT)] if column}
     if is_partial := bool(seen_at and SYNCED_AT in by_keys and parent.plan.keeps_unread_rows):
         conditions.append(f"_synced_at > TIMESTAMPTZ '{seen_at}'")
     if DELETED_AT in by_keys:
         conditions.append("_deleted_at IS NULL")
-    chosen = _query(
-        session, child, f"SELECT DISTINCT ON ({names}) {', '.join(selected)} FROM {rows}", conditions, names
-    )
-    return Parents(links, every, chosen, places, not is_partial, state.synced_at)
-
-
-def _query(session: Session, child: TablePlan, select: str, conditions: Sequence[str], order: str = "") -> pa.Table:
-    try:
-        return session.query(f"{select} WHERE {' AND '.join(conditions)}{order and ' ORDER BY '}{order}").read_all()
-    except DefinitionError as error:
-        cause = f"`parent.where` of {child.name}: {error.cause}"
-        raise DefinitionError("sql-invalid", cause, "It names the parent's columns; correct it.") from error
+    return Parents(links, every, select(), places, not is_partial, state.synced_at)
 
 
 def _columns_at(plan: TablePlan, state: TableState, place: Keys) -> list[tuple[Keys, Column]]:

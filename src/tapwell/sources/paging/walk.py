@@ -1,6 +1,5 @@
 """The one loop that walks an endpoint's pages. It alone decides what is data and what is the end."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
@@ -56,7 +55,6 @@ async def walk(
         while walker.progress.stopped_because is None:
             step = await walker.step()
             ahead.expect(walker.guesses(client.connection.concurrency))
-            await asyncio.sleep(0)  # So the next requests are on their way while this page is taken in.
             yield step
     finally:
         client.walks -= 1
@@ -125,8 +123,9 @@ class _Walker:
         if self._guard.repeats(page):
             return await self._end_at_repeat(page, now)
 
-        is_short = page.count < (before.longest_page or paging.size or 0)
-        self._ahead.adapt(page, is_full=not is_short)
+        full_count = before.longest_page or paging.size or 0
+        is_short = page.count < full_count
+        self._ahead.adapt(page, is_full=0 < full_count <= page.count)
         now = replace(
             now,
             reached=now.reached + page.count,
