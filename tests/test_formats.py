@@ -69,6 +69,16 @@ def test_text_is_a_number_only_if_no_value_loses_by_it(desk, load, monkeypatch, 
     assert desk.column("v") == stored
 
 
+def test_dates_and_numbers_in_another_spelling_stay_text_and_the_receipt_says_why(desk, load):
+    receipt = load("day;sum;zip;name\n01/02/24;1,50;007;a\n29 Feb 2024;20;008;b\n", "text/csv")
+
+    assert set(desk.types().values()) == {"VARCHAR"}
+    assert [note.partition(". ")[0] for note in receipt.notes] == [
+        "`day` looks like dates, such as 01/02/24",
+        "`sum` looks like numbers, such as 1,50",
+    ]
+
+
 def test_csv_with_no_header_and_declared_columns(desk, load):
     format = {"type": "csv", "header": False, "names": ["Day", "Sum"], "delimiter": "#", "encoding": "cp1252"}
     columns = {
@@ -172,12 +182,15 @@ def test_xml_and_csv_are_paged(api, desk):
     ("body", "format", "rows"),
     [
         ("id,,\n1,a,b\n", {}, [{"id": 1, "column_2": "a", "column_3": "b"}]),
+        ("id, name\n1, a b\n", {}, [{"id": 1, "name": "a b"}]),
+        ("id,name\n1, a b\n", {}, [{"id": 1, "name": " a b"}]),
+        ("id,name,\n1,a,\n", {}, [{"id": 1, "name": "a"}]),
         ("Report\nid,name\n1,a\n", {}, [{"id": 1, "name": "a"}]),
         ("Report\nfirst,last\na,b\n", {"skip": 1}, [{"first": "a", "last": "b"}]),
         ("tags\na|b\nc|d\n", {"delimiter": ","}, [{"tags": "a|b"}, {"tags": "c|d"}]),
     ],
 )
-def test_a_title_is_told_from_a_header(desk, load, body, format, rows):
+def test_the_header_is_told_from_what_stands_around_it(desk, load, body, format, rows):
     load(body, "text/csv", format={"type": "csv"} | format)
 
     assert desk.rows() == rows

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
+from itertools import islice
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -13,9 +14,11 @@ from tapwell.core.places import Path, spell
 from tapwell.destinations.adapter import Session
 from tapwell.destinations.load import Scope, set_aside
 from tapwell.destinations.state import TableState, read_state, write_state
-from tapwell.records.columns import Column, ColumnType, Declarations
+from tapwell.records.columns import TEXT, Column, ColumnType, Declarations
 from tapwell.records.recipe import DELETED
+from tapwell.records.rows import Typing
 from tapwell.records.shape import is_hidden, is_own, own, own_name
+from tapwell.records.spellings import note_on_spelling
 from tapwell.runs import last_checks
 from tapwell.runs.agenda import Agenda
 from tapwell.runs.finishing import FinishedRows, needs_finishing, needs_stored_rows
@@ -82,7 +85,7 @@ class Commit:
             changes += self._unnest(unnest, rows, array, key)
         write_state(session, plan.name, target.state_after(after))
         set_aside(session, plan.name, self.receipt.id, stage.rejected(), replaces=scope.is_everything)
-        self._report(rows, changes)
+        self._report(rows, stored, changes)
 
     def _declarations(self) -> Declarations:
         recipe, parents = recipe_of(self.agenda), self.agenda.parents
@@ -217,13 +220,17 @@ class Commit:
         marks, self.receipt.without_watermark = advance(agenda, self.stage, self.walks, had_duplicates=had_duplicates)
         return replace(after, watermarks=marks)
 
-    def _report(self, rows: StagedRows | FinishedRows, changes: list[str]) -> None:
+    def _report(self, rows: StagedRows | FinishedRows, columns: Sequence[Column], changes: list[str]) -> None:
         receipt, stage, plan = self.receipt, self.stage, self.agenda.plan
         receipt.rows, receipt.duplicates, receipt.rejected = rows.count, rows.duplicates, stage.rejected_count
         receipt.repaired, receipt.schema_changes = dict(stage.repairs) | receipt.repaired, changes
         for pick in plan.shaping.recipe.picks if stage.count else ():
             if pick.path and pick.keys[0] not in stage.shape.members:
                 receipt.notes.append(f"No record has had a field at `{pick.path.text}`.")
+        for column in columns if stage.typing != Typing.JSON else ():
+            if column.type == TEXT and column.keys not in plan.shaping.recipe.loose_types:
+                notes = (note_on_spelling(column.name, texts) for texts in islice(stage.values(column.keys), 1))
+                receipt.notes += filter(None, notes)
         if skipped := self.agenda.skipped_parents:
             receipt.notes.append(f"{skipped:,} parents have no value for the request, and were passed over.")
 

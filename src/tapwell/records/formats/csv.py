@@ -61,7 +61,9 @@ class Csv(Settings):
         hint = re.fullmatch(r'"?sep=(.)"?\s*', sample[0]) if sample else None  # Excel's own first line.
         sample[:1] = ["\n"] if hint else sample[:1]
         delimiter = self.delimiter or (hint[1] if hint else _find_delimiter(sample))
-        records = _records(chain(sample, lines), delimiter)
+        # Only where every delimiter has a space after it is that space no part of a value.
+        is_spaced = all(line.count(delimiter) == line.count(f"{delimiter} ") for line in sample)
+        records = _records(chain(sample, lines), delimiter, is_spaced=is_spaced and delimiter in "".join(sample))
         head = list(islice(records, _SAMPLE_LINES // 2))
         names, head = self._names(head)
         piece = Rows(typing=Typing.TEXT)
@@ -87,14 +89,18 @@ class Csv(Settings):
             raise Unreadable(
                 "CSV that is not UTF-8. If it is from Windows, write `format: {type: csv, encoding: cp1252}`"
             )
-        return _unique(self.names or head[start][1]), head[start + 1 :]
+        header, below = list(head[start][1]), head[start + 1 :]
+        # A delimiter at the end of each line makes no column.
+        while not header[-1] and not any(any(cells[len(header) - 1 :]) for _, cells, _ in below):
+            header.pop()
+        return _unique(self.names or header), below
 
 
 # The number of its first line, its cells, and its text.
 _Record = tuple[int, list[str | None], str]
 
 
-def _records(lines: Iterable[str], delimiter: str) -> Iterator[_Record]:
+def _records(lines: Iterable[str], delimiter: str, *, is_spaced: bool) -> Iterator[_Record]:
     taken: list[str] = []
 
     def noted() -> Iterator[str]:
@@ -103,7 +109,7 @@ def _records(lines: Iterable[str], delimiter: str) -> Iterator[_Record]:
             yield line
 
     cell_texts = re.compile(rf'(?:^|{re.escape(delimiter)})("(?:[^"]|"")*+"|[^{re.escape(delimiter)}]*)')
-    reader, number = csv.reader(noted(), delimiter=delimiter, strict=True), 1
+    reader, number = csv.reader(noted(), delimiter=delimiter, skipinitialspace=is_spaced, strict=True), 1
     while True:
         try:
             cells = next(reader, None)
