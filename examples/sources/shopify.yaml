@@ -7,6 +7,7 @@ vars: {shop: your-shop}
 retry_when: ["errors[*].extensions.code=THROTTLED"]
 retry: {attempts: 8}
 tables:
+  # Unless the app was granted access to all orders, the API gives only those of the last 60 days.
   orders:
     path: /graphql.json
     body:

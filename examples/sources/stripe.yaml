@@ -13,7 +13,7 @@ tables:
   # Customers change, and can be filtered only by when they were made, so they are read whole.
   customers:
     path: /customers
-  # Events never change.
+  # Events never change. Stripe keeps them for 30 days, so sync more often than that, and never with `--full`.
   events:
     path: /events
     params: {"created[gte]": "{{ since }}"}
