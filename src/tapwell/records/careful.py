@@ -9,6 +9,7 @@ import msgspec
 import pyarrow as pa
 from msgspec import Raw
 
+from tapwell.records.document import items_of
 from tapwell.records.kinds import read_tokens
 from tapwell.records.rows import Typing
 from tapwell.records.shape import MAX_COLUMNS, MAX_FLATTENED_LEVELS, Field, Keys, is_own, keys_are_data, presence
@@ -17,12 +18,11 @@ NULL = b"null"
 REPEATED_KEY = "repeated key: its last value stored"
 
 _objects = msgspec.json.Decoder(list[dict[str, Raw]]).decode
-_items = msgspec.json.Decoder(list[Raw]).decode
 
 
 def compact(values: Sequence[Raw | bytes]) -> list[bytes]:
     """JSON values with no white space between their parts. Numbers and strings keep their spelling."""
-    return list(map(bytes, _items(msgspec.json.format(b"[%s]" % b",".join(values), indent=-1))))
+    return list(map(bytes, items_of(msgspec.json.format(b"[%s]" % b",".join(values), indent=-1))))
 
 
 class TooWide(Exception):

@@ -90,12 +90,13 @@ def settle_columns(
         kinds = fields[keys].kinds - {Kind.BLANK} or fields[keys].kinds if keys in fields else set()
         kinds = kinds & NUMBERS if declared == "number" else kinds  # It may have been text before it was declared.
         is_time = declared in ("time", "timestamp")
-        type_ = declarations.exact.get(keys) or (_time_type_of(kinds) if is_time else _type_of(kinds))
-        if keys in declarations.exact or is_time:
-            pass
+        if keys in declarations.exact:
+            type_ = declarations.exact[keys]
+        elif is_time:
+            type_ = _time_type_of(kinds)
         elif old and old.keys == keys and old.type == TEXT and not declared:
             type_ = TEXT
-        elif type_.name == "decimal":
+        elif (type_ := _type_of(kinds)).name == "decimal":
             type_ = _decimal_for(staged_values(keys), old if old and old.type != TEXT else None, stored_values)
         if old and type_.name == "unknown":
             type_ = old.type

@@ -18,7 +18,7 @@ from tapwell.core.places import MISSING, Path, Spelling
 MAX_NESTING = 200
 
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
-_items = msgspec.json.Decoder(list[Raw]).decode
+items_of = msgspec.json.Decoder(list[Raw]).decode
 _exact = msgspec.json.Decoder(float_hook=Decimal).decode
 
 STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
@@ -125,7 +125,7 @@ class Document:
             start = first_byte(raw)
             if start not in (b"{", b"["):
                 return None if start == b"n" else raw
-            self._opened[id(raw)] = _members(raw) if start == b"{" else _items(raw)
+            self._opened[id(raw)] = _members(raw) if start == b"{" else items_of(raw)
         return self._opened[id(raw)]
 
     def value(self, path: Path, start: Raw | None = None, spell: Spelling | None = None) -> Any:

@@ -40,6 +40,11 @@ def snake_case(key: str) -> str:
     return "_".join("".join(letters).lower().split()) or "unnamed"
 
 
+def letters_of(key: str | int) -> str:
+    """By this, `nextPageToken` and `next_page_token` are one name."""
+    return re.sub("[^a-z]", "", str(key).lower())
+
+
 def _starts_lower_case_word(after: str) -> bool:
     """True for the `Se` of `HTTPServer`, but not for the plural in `userIDs`."""
     return after[:1].islower() and (after[0] != "s" or after[1:].islower())

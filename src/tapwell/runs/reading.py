@@ -45,13 +45,8 @@ def recipe_of(agenda: Agenda) -> Recipe:
 
 class Reading:
     def __init__(self, agenda: Agenda, client: Client, stage: Stage, state: TableState, reporter: Reporter) -> None:
-        self._agenda, self._plan, self._client, self._stage, self._reporter = (
-            agenda,
-            agenda.plan,
-            client,
-            stage,
-            reporter,
-        )
+        self._agenda, self._plan = agenda, agenda.plan
+        self._client, self._stage, self._reporter = client, stage, reporter
         shaper = Shaper(
             stage.shape,
             recipe_of(agenda),

@@ -133,17 +133,17 @@ class TableRun:
         marks = marks_of(plan, state, options)
         if state.watermarks and not marks.watermarks and not options.is_full:
             self._reporter.announce("The definition has changed, so the table is read from `start` again.")
-        today = options.as_of or now.astimezone(plan.timezone).date()
-        world = World(plan.digests.stage, state.generation, today, options.is_full)
         parents, known = await self._in_thread(lambda: self._parents(state, marks)) if plan.parent else (None, None)
-        is_rewritten = Agenda(plan, marks, options, now, parents, known).replaces_everything
-        shape = Target.starting_shape(plan, state, is_rewritten=is_rewritten)
+        agenda = Agenda(plan, marks, options, now, parents, known)
+        shape = Target.starting_shape(plan, state, is_rewritten=agenda.replaces_everything)
+        world = World(plan.digests.stage, state.generation, agenda.today, options.is_full)
         stage = Stage(self._workplace.stage_folder(plan.name), plan.connection.mask, world, now, shape.copy())
         if await self._in_thread(stage.resume):
             self._reporter.announce(f"Resuming after {stage.count:,} rows that an earlier run read.")
+            agenda = Agenda(plan, marks, options, stage.now, parents, known)  # By that run's clock.
         else:
             stage.begin(stage.shape)
-        agenda, overlap, reads = Agenda(plan, marks, options, stage.now, parents, known), Overlap(), 1
+        overlap, reads = Overlap(), 1
         try:
             while True:
                 try:

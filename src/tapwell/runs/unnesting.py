@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-import msgspec
 import pyarrow as pa
-from msgspec import Raw
 
 from tapwell.destinations.load import Read
 from tapwell.records.columns import Column, ColumnType
+from tapwell.records.document import items_of
 from tapwell.records.recipe import Recipe
 from tapwell.records.rows import Typing
 from tapwell.records.shape import Keys, own
@@ -18,8 +17,6 @@ from tapwell.runs.stage import Stage
 INDEX = Column(own("_index"), "_index", ColumnType("integer"))
 _PARENTS_AT_ONCE = 2000
 _WALK = Provenance("items", {})
-
-_items = msgspec.json.Decoder(list[Raw]).decode
 
 
 def stage_items(stage: Stage, read: Read, links: Sequence[Column], typing: Typing, stored: Sequence[Keys]) -> None:
@@ -41,7 +38,7 @@ def _pieces(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
 
 
 def _add(stage: Stage, shaper: Shaper, parents: pa.RecordBatch, links: Sequence[Column], typing: Typing) -> None:
-    arrays = [_items(text) if text else [] for text in parents.columns[-1].to_pylist()]
+    arrays = [items_of(text) if text else [] for text in parents.columns[-1].to_pylist()]
     rows = list(chain.from_iterable(arrays))
     if not rows:
         return

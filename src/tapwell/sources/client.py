@@ -170,12 +170,11 @@ class Client:
             if not has_expired:
                 return response
             lease.refusals += 1
+            if not await self.signer.replace(lease, send):
+                break
             # A request that is the only one to be refused, token after token, lacks a right that no token will bring.
-            has_other_token, lone_refusals = (
-                await self.signer.replace(lease, send),
-                lone_refusals + (lease.refusals == 1),
-            )
-            if not has_other_token or lone_refusals > _MOST_LONE_REFUSALS:
+            lone_refusals += lease.refusals == 1
+            if lone_refusals > _MOST_LONE_REFUSALS:
                 break
         cause = f"A new token was refused at once: {response.explanation}"
         raise Refused("access-denied", cause, "Check `scopes`, `expired_when` and the account's rights.", 401)

@@ -32,12 +32,12 @@ def refuse_error_body(response: Response, document: Document, rows_at: Path | No
             return
         has_rows = False
         if named.keys() & set(_WORDS):
-            raise error_body(response, members)
+            raise _error_body(response, members)
     if any(_reports_error(name, raw, has_rows=has_rows) for name, raw in named.items() if name in _ALL - {"data"}):
-        raise error_body(response, members)
+        raise _error_body(response, members)
 
 
-def error_body(response: Response, members: dict[str, Raw]) -> SourceError:
+def _error_body(response: Response, members: dict[str, Raw]) -> SourceError:
     said = [
         f"{key}: {bytes(raw).decode(errors='replace')}" for key, raw in members.items() if _word(key) in _ALL - {"data"}
     ]

@@ -15,6 +15,7 @@ from tapwell.core.rules import Rules
 from tapwell.core.secrets import Mask
 from tapwell.core.templates import to_text
 from tapwell.core.times import is_number
+from tapwell.records.names import letters_of
 from tapwell.sources.request import Request
 from tapwell.sources.response import Response
 
@@ -94,15 +95,11 @@ def leaves(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, 
         yield keys, value
 
 
-def word(key: str) -> str:
-    return re.sub("[^a-z]", "", key.lower())
-
-
 def _token_fields(fields: Any) -> dict[tuple[str, ...], str]:
     return {
         keys: value
         for keys, value in leaves(fields)
-        if keys and isinstance(value, str) and value and re.search("token(?!type|expir|url)", word(keys[-1]))
+        if keys and isinstance(value, str) and value and re.search("token(?!type|expir|url)", letters_of(keys[-1]))
     }
 
 
@@ -110,12 +107,14 @@ def mask_tokens(fields: Any, mask: Mask) -> None:
     for keys, value in leaves(fields):
         if keys and isinstance(value, str) and names_a_credential(keys[-1]):
             # An account's or a project's key may rightly be in the data.
-            (mask.add if word(keys[-1]).endswith(("key", "ticket")) else mask.add_credential)(value)
+            (mask.add if letters_of(keys[-1]).endswith(("key", "ticket")) else mask.add_credential)(value)
 
 
 def names_a_credential(name: str) -> bool:
     return (
-        re.search("token(?!type|expir|url)|secret|passw|session(id)?$|^sid$|ticket$|key$|authorization", word(name))
+        re.search(
+            "token(?!type|expir|url)|secret|passw|session(id)?$|^sid$|ticket$|key$|authorization", letters_of(name)
+        )
         is not None
     )
 
@@ -123,8 +122,8 @@ def names_a_credential(name: str) -> bool:
 def find_token(fields: Any, old_token: str | None) -> str:
     """`access_token`, else the one name that holds `token`, else the one whose value is most like the old token."""
     named = _token_fields(fields)
-    candidates = {keys: value for keys, value in named.items() if word(keys[-1]) == "accesstoken"}
-    candidates = candidates or {keys: value for keys, value in named.items() if "refresh" not in word(keys[-1])}
+    candidates = {keys: value for keys, value in named.items() if letters_of(keys[-1]) == "accesstoken"}
+    candidates = candidates or {keys: value for keys, value in named.items() if "refresh" not in letters_of(keys[-1])}
     values = sorted(set(candidates.values()), key=lambda value: _distance(value, old_token or value))
     if len(values) == 1 or (values and old_token and _distance(values[0], old_token) < _distance(values[1], old_token)):
         return values[0]
@@ -144,7 +143,7 @@ def _distance(one: str, other: str) -> tuple[int, int]:
 
 def renewal_time(token: str, fields: Any, default_seconds: float | None) -> float | None:
     """A little before the end that the answer states, or that a JWT carries."""
-    stated = (to_text(value) for keys, value in leaves(fields) if keys and word(keys[-1]) == "expiresin")
+    stated = (to_text(value) for keys, value in leaves(fields) if keys and letters_of(keys[-1]) == "expiresin")
     lifetime = next((float(text) for text in stated if is_number(text)), None) or default_seconds or _jwt_life(token)
     if not lifetime or lifetime < 0:
         return None

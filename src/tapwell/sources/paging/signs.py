@@ -7,6 +7,7 @@ from typing import Any
 from tapwell.core.errors import KeyPath
 from tapwell.core.places import spell_in_body
 from tapwell.records.document import first_byte, to_python
+from tapwell.records.names import letters_of
 from tapwell.sources.page import Page
 
 _NEXT = re.compile(
@@ -36,10 +37,6 @@ def as_count(value: Any) -> int | None:
     return int(match[1]) if match else None
 
 
-def _word(key: str | int) -> str:
-    return re.sub(r"[^a-z]", "", str(key).lower())
-
-
 def _plain_values(page: Page) -> dict[KeyPath, Any]:
     if not page.is_list:  # The fields of a lone record say nothing about paging.
         return {}
@@ -50,8 +47,8 @@ def sign_of_next_page(page: Page, *, by_totals: bool = True) -> Sign | None:
     if page.response.next_link():
         return Sign("a `Link` header with a next page", "{type: link}")
     values = _plain_values(page)
-    flags = {keys: as_flag(value) for keys, value in values.items() if _MORE.fullmatch(_word(keys[-1]))}
-    says_last = any(value is True and _LAST.fullmatch(_word(keys[-1])) for keys, value in values.items())
+    flags = {keys: as_flag(value) for keys, value in values.items() if _MORE.fullmatch(letters_of(keys[-1]))}
+    says_last = any(value is True and _LAST.fullmatch(letters_of(keys[-1])) for keys, value in values.items())
     if says_last or False in flags.values():
         return None
     more = next((f", has_more: {_quoted(spell_in_body(keys))}" for keys, flag in flags.items() if flag), "")
@@ -74,14 +71,14 @@ def _sign_in_totals(page: Page, values: dict[KeyPath, Any]) -> Sign | None:
             found = f"a total of {total:,} at `{place}`, with {page.count:,} rows"
             return Sign(found, f"{{type: offset, param: offset, total: {_quoted(place)}}}")
     for keys, value in values.items():
-        if _TOTAL_PAGES.fullmatch(_word(keys[-1])) and (as_count(value) or 0) > 1:
+        if _TOTAL_PAGES.fullmatch(letters_of(keys[-1])) and (as_count(value) or 0) > 1:
             place = spell_in_body(keys)
             return Sign(f"{value} pages at `{place}`", f"{{type: page, param: page, total_pages: {_quoted(place)}}}")
     return None
 
 
 def _is_pointer(keys: KeyPath, value: Any) -> bool:
-    words = [_word(key) for key in keys]
+    words = [letters_of(key) for key in keys]
     is_named = _NEXT.fullmatch(words[-1]) or (
         words[-1] in ("href", "url", "uri", "offset") and "next" in "".join(words)
     )
@@ -90,7 +87,7 @@ def _is_pointer(keys: KeyPath, value: Any) -> bool:
 
 
 def _is_total(keys: KeyPath) -> bool:
-    return bool(_TOTAL.fullmatch(_word(keys[-1]))) or keys[-2:] == ("total", "value")
+    return bool(_TOTAL.fullmatch(letters_of(keys[-1]))) or keys[-2:] == ("total", "value")
 
 
 def _is_link(value: Any) -> bool:
